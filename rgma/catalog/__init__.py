@@ -1,0 +1,1 @@
+"""The schema, and the registry of producers."""

@@ -1,0 +1,1 @@
+"""The commands `rgma` and `rgma-shell`: arguments and printing. Imports are lazy."""

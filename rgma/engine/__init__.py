@@ -1,0 +1,1 @@
+"""The one way in: executes statements and publishes rows for a caller."""

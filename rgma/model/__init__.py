@@ -1,0 +1,1 @@
+"""What every layer shares: errors, types, table definitions, predicates. Standard library only."""

@@ -1,0 +1,1 @@
+"""Primary and on-demand producers."""

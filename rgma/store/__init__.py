@@ -1,0 +1,1 @@
+"""One node's rows: journal, segments, latest view and retention."""

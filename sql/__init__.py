@@ -1,0 +1,1 @@
+"""Definitions of the built-in tables, a folder for each VDB."""

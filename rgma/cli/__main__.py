@@ -1,0 +1,3 @@
+from rgma.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,60 @@
+"""The `rgma` command. Each subcommand is a module here with `run(args)`, imported when it is chosen."""
+
+import argparse
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import rgma
+from rgma.cli.running import exit_status
+
+
+class ShowVersion(argparse.Action):
+    """Unlike argparse's own action, this reads the package's metadata only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print("rgma", rgma.__version__)
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rgma",
+        description="One SQL database over everything that a cluster or grid measures.",
+        epilog="Clients read RGMA_URL and RGMA_TOKEN, and find your own node on this host without either.",
+    )
+    parser.add_argument("--version", action=ShowVersion, nargs=0, help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    serve = command("serve", "run a node")
+    serve.add_argument("--data", type=Path, metavar="DIR", help="the folder that holds its data")
+    serve.add_argument("--listen", metavar="HOST:PORT", help="its address (default: 127.0.0.1:8484)")
+    serve.add_argument("--name", help="its name (default: the host's)")
+    serve.add_argument("--site", help="the site that it belongs to")
+    serve.add_argument(
+        "--no-auth", action="store_true", help="treat every caller as the owner; loopback only"
+    )
+    serve.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+
+    token = command("token", "print the owner's token")
+    token.add_argument(
+        "--data", type=Path, metavar="DIR", help="a node's data folder (default: your running node's)"
+    )
+
+    load = command("load", "publish files to a table, each in full or not at all")
+    load.add_argument("table", metavar="TABLE")
+    load.add_argument("files", nargs="+", metavar="FILE", help="a file, or - for standard input")
+    load.add_argument(
+        "--format", choices=["csv", "parquet", "arrow", "jsonl"], help="default: by each file's extension"
+    )
+
+    command("flush", "send the rows that ended producers left in their spools")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    return exit_status(lambda: importlib.import_module(f"rgma.cli.{args.command}").run(args))

@@ -1,0 +1,36 @@
+"""How every command ends: a message instead of a traceback, and the usual exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from rgma.model.errors import RgmaError
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    try:
+        status = command()
+        sys.stdout.flush()
+    except RgmaError as error:
+        complain(error)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has had enough. Python would try the pipe once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def complain(message: object) -> None:
+    """Write to stderr. A message may quote data, which must not drive the terminal."""
+    print(*map(printable, str(message).split("\n")), sep="\n", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """The text with control and other invisible characters spelled as Python escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,110 @@
+"""Reads of the whole workload once it is merged, each timed until its last row is in an Arrow table."""
+
+from collections.abc import Callable, Iterable
+from itertools import cycle, repeat
+from math import isclose
+from statistics import median
+from time import perf_counter
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadtests.checks import BenchError, expect
+from loadtests.lab import Lab, S
+from loadtests.measures.writes import send_all
+from loadtests.systems.base import Server, System
+
+
+def lookup(lab: Lab, system: type[Server]) -> float:
+    db = _merged(lab, system)
+    # A load generator sees only the status of each reply, so check some in full. They warm up too.
+    newest = lab.once(_newest)
+    for host in lab.workload.some_hosts(20):
+        wanted = newest.filter(pc.field("host") == host)
+        expect(f"The latest row of {host}", _digest(db.query(db.lookup(host))), _digest(wanted))
+    return db.drive_lookups(connections=16, seconds=lab.seconds).per_second
+
+
+def latest_all(lab: Lab, system: type[System]) -> float:
+    db = _merged(lab, system)
+    return _time_to_read(lab, db, db.latest, wanted=lab.once(_newest))
+
+
+def history_all(lab: Lab, system: type[System]) -> float:
+    db = _merged(lab, system)
+    return lab.workload.rows / _time_to_read(lab, db, db.history, wanted=lab.table)
+
+
+def history_one(lab: Lab, system: type[System]) -> float:
+    """A different host each time, so that no cache of results can answer."""
+    db = _merged(lab, system)
+    hosts = lab.workload.some_hosts(200)
+    rows = lab.table.filter(pc.field("host").isin(hosts)).combine_chunks()
+    wanted = {
+        f"SELECT * FROM {db.history} WHERE host = '{host}'": _digest(rows.filter(pc.field("host") == host))
+        for host in hosts
+    }
+    return _median_time(lab, db, cycle(wanted), lambda sql, found: expect(sql, _digest(found), wanted[sql]))
+
+
+def aggregate(lab: Lab, system: type[System]) -> float:
+    db = _merged(lab, system)
+    wanted = _by_site(lab.table.group_by("site").aggregate([("load1", "mean")]))
+
+    def check(sql: str, result: pa.Table) -> None:
+        found = _by_site(result)
+        if found.keys() != wanted.keys() or not all(isclose(found[site], wanted[site]) for site in wanted):
+            raise BenchError(f"{sql}: expected {wanted}, found {found}.")
+
+    return _median_time(lab, db, repeat(f"SELECT site, avg(load1) FROM {db.history} GROUP BY site"), check)
+
+
+def disk(lab: Lab, system: type[System]) -> float:
+    db = _merged(lab, system)
+    return db.disk_bytes() / lab.workload.rows
+
+
+def _merged(lab: Lab, system: type[S]) -> S:
+    db, _ = lab.filled(system, _load_and_merge)
+    return db
+
+
+def _load_and_merge(lab: Lab, db: System) -> None:
+    send_all(lab.requests, db)
+    db.merge()
+    expect("Rows stored", db.count(db.history), lab.workload.rows)
+
+
+def _time_to_read(lab: Lab, db: System, source: str, wanted: pa.Table) -> float:
+    digest = _digest(wanted)
+    sql = f"SELECT * FROM {source}"
+    return _median_time(lab, db, repeat(sql), lambda sql, found: expect(sql, _digest(found), digest))
+
+
+def _median_time(
+    lab: Lab, db: System, queries: Iterable[str], check: Callable[[str, pa.Table], None]
+) -> float:
+    """One warm-up, then the lab's trials, and more of them until a fifth of its seconds are used."""
+    times: list[float] = []
+    for sql in queries:
+        start = perf_counter()
+        result = db.query(sql)
+        times.append(perf_counter() - start)
+        check(sql, result)
+        del result  # Or the next query would be timed freeing it.
+        if len(times) > lab.trials and sum(times[1:]) > lab.seconds / 5:
+            break
+    return median(times[1:])
+
+
+def _newest(lab: Lab) -> pa.Table:
+    return lab.table.group_by("host").aggregate([("ts", "max")]).rename_columns(["host", "ts"])
+
+
+def _digest(rows: pa.Table) -> tuple[int, int]:
+    """How many rows, and the wrapping sum of their timestamps: it tells rows apart in any order."""
+    return len(rows), pc.sum(rows["ts"].cast(pa.int64())).as_py()
+
+
+def _by_site(means: pa.Table) -> dict[str | None, float]:
+    return dict(zip(means[0].to_pylist(), means[1].to_pylist(), strict=True))

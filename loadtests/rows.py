@@ -1,0 +1,76 @@
+"""The rows of the benchmark. To add one, write a measure and list it here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from loadtests.lab import Lab
+from loadtests.measures import footprint, reads, streams, writes
+from loadtests.systems.base import System
+from loadtests.systems.clickhouse import ClickHouse
+from loadtests.systems.node import Node
+from loadtests.systems.postgres import Postgres
+from loadtests.targets import A_SECOND, BYTES, ROWS_A_SECOND, SECONDS, Target, Unit, at_least, at_most, faster
+
+Measure = Callable[[Lab, Any], float]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    work: str
+    measure: Measure
+    unit: Unit
+    target: Target | None = None
+    peer: type[System] | None = None
+    peer_measure: Measure | None = None  # Where the peer does other work than ours.
+    every_shape: bool = False
+
+
+# Rows that share a filled system are neighbours, so that it is filled once.
+# fmt: off
+ROWS = [
+    Row("bulk-keyed", "Bulk Arrow, keyed, until acknowledged",
+        writes.bulk_keyed, ROWS_A_SECOND, at_least(3), ClickHouse, every_shape=True),
+    Row("bulk-unkeyed", "Bulk Arrow, unkeyed, until acknowledged",
+        writes.bulk_unkeyed, ROWS_A_SECOND, at_least(1.5), ClickHouse, every_shape=True),
+    Row("bulk-merged", "Bulk Arrow, keyed, merges counted",
+        writes.bulk_merged, ROWS_A_SECOND, at_least(2), ClickHouse, every_shape=True),
+    Row("insert-text", "1,000-row INSERT text, keyed",
+        writes.insert_text, ROWS_A_SECOND, at_least(5), Postgres, every_shape=True),
+    Row("insert-64", "One-row INSERT, keyed, 64 connections",
+        writes.insert_64, A_SECOND, at_least(2), Postgres),
+    Row("insert-1", "One-row INSERT, keyed, 1 connection",
+        writes.insert_1, A_SECOND, at_least(0.5), Postgres),
+    Row("producer", "producer.insert(dict), against insert-64",
+        writes.producer, A_SECOND, at_least(30), Postgres, peer_measure=writes.insert_64),
+    Row("lookup", "Latest row of one key, 16 connections",
+        reads.lookup, A_SECOND, at_least(0.5), Postgres, every_shape=True),
+    Row("latest-all", "Latest rows of all keys, as Arrow",
+        reads.latest_all, SECONDS, faster(2), ClickHouse, every_shape=True),
+    Row("aggregate", "avg(load1) by site, over all history",
+        reads.aggregate, SECONDS, faster(10), Postgres, every_shape=True),
+    Row("history-one", "History of one host",
+        reads.history_one, SECONDS, at_most(5), ClickHouse, every_shape=True),
+    Row("history-all", "Read history into Arrow",
+        reads.history_all, ROWS_A_SECOND, at_least(5), Postgres, every_shape=True),
+    Row("disk", "Disk per row, merged",
+        reads.disk, BYTES, at_most(1.4), ClickHouse, every_shape=True),
+    Row("latency", "INSERT to subscriber, median",
+        streams.latency, SECONDS, at_most(4), Postgres),
+    Row("fan-out", "Bulk with 1,000 subscribers, against none",
+        streams.fan_out, ROWS_A_SECOND, at_least(0.5), Node, peer_measure=writes.bulk_keyed),
+    Row("memory-idle", "Peak memory, idle",
+        footprint.idle, BYTES, at_most(200e6)),
+    Row("memory-keys", "Peak memory, 10 M distinct keys",
+        footprint.distinct_keys, BYTES, at_most(2e9)),
+    Row("memory-in", "Peak memory, taking 100 M rows",
+        footprint.taking, BYTES, at_most(1e9)),
+    Row("memory-out", "Peak memory, streaming out 100 M rows",
+        footprint.streaming, BYTES, at_most(1e9)),
+    Row("restart", "Restart with 100 M rows, until ready",
+        footprint.restart, SECONDS, at_most(3)),
+    Row("restart-query", "The same, until one host's history is read",
+        footprint.first_answer, SECONDS),
+]
+# fmt: on

@@ -1,0 +1,141 @@
+"""An rgma node: a process of its own with default settings, reached over HTTP with its owner's token."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection, HTTPResponse
+from importlib import metadata
+from pathlib import Path
+
+import pyarrow as pa
+
+from loadtests.checks import BenchError
+from loadtests.payloads import sql_columns, sql_tuples
+from loadtests.processes import LOOPBACK, PATIENCE, free_port, serving
+from loadtests.systems import wrk
+from loadtests.systems.base import Server, Throughput
+
+_ARROW = "application/vnd.apache.arrow.stream"
+_REQUESTS_A_SECOND = 40_000  # How many to prepare for wrk, which starts over if they run out.
+
+
+class Node(Server):
+    name = "rgma"
+    history = "history(load)"
+    latest = "load"
+
+    @classmethod
+    def version(cls) -> str:
+        libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ["duckdb", "pyarrow", "aiohttp"])
+        return f"{metadata.version('rgma')} ({libraries})"
+
+    def start(self) -> None:
+        self.port = free_port()
+        self.url = f"http://{LOOPBACK}:{self.port}"
+        program = Path(sys.executable).with_name("rgma")
+        self._running = self.cleanup.enter_context(ExitStack())
+        self._process = self._running.enter_context(
+            serving(
+                [program, "serve", "--data", self.folder, "--listen", f"{LOOPBACK}:{self.port}"],
+                log=self.folder.with_suffix(".log"),
+                is_ready=self._is_healthy,
+            )
+        )
+        self.token = (self.folder / "owner.token").read_text().strip()
+        self._connection = self._running.enter_context(self._connect())
+
+    def stop(self) -> None:
+        """Shut down cleanly. `start` then finds the same data."""
+        self._running.close()
+
+    def peak_memory(self) -> int:
+        """The most bytes that have been resident since the process started."""
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
+
+    def create(self, keyed: bool) -> None:
+        self.execute(f"CREATE TABLE load ({sql_columns(self.workload.schema, keyed)}) WITH (time = ts)")
+
+    def bulk(self, stream: bytes | Iterable[memoryview]) -> None:
+        self._post(self._connection, "/bulk/load", stream, _ARROW)
+        self.await_reply()
+
+    def merge(self) -> None:
+        self.execute("CHECKPOINT")
+
+    def query(self, sql: str) -> pa.Table:
+        with self.stream(sql) as batches:
+            return batches.read_all()
+
+    @contextmanager
+    def stream(self, sql: str) -> Iterator[pa.RecordBatchReader]:
+        self._post(self._connection, "/sql?format=arrow", sql.encode())
+        reply = _reply(self._connection)
+        yield pa.ipc.open_stream(reply)
+        reply.read()  # Raises unless the node ended its reply.
+
+    def insert(self, tuples: Sequence[str]) -> bytes:
+        return f"INSERT INTO load VALUES {', '.join(tuples)}".encode()
+
+    def send(self, statement: bytes) -> None:
+        self._post(self._connection, "/sql", statement)
+
+    def await_reply(self) -> None:
+        _reply(self._connection).read()
+
+    @contextmanager
+    def subscription(self) -> Iterator[Callable[[], list[str]]]:
+        with self._connect() as connection:
+            self._post(connection, "/sql", b"SUBSCRIBE SELECT * FROM load")
+            messages = map(json.loads, _reply(connection))
+            host = [column["name"] for column in next(messages)["columns"]].index("host")
+            deliveries = (message["rows"] for message in messages if message["rows"])
+            yield lambda: [row[host] for row in next(deliveries)]
+
+    def drive_inserts(self, connections: int, seconds: int) -> Throughput:
+        tuples = sql_tuples(self.workload.batch(0, _REQUESTS_A_SECOND * seconds))
+        return self._wrk((self.insert([row]) for row in tuples), connections, seconds)
+
+    def drive_lookups(self, connections: int, seconds: int) -> Throughput:
+        hosts = self.workload.some_hosts(_REQUESTS_A_SECOND * seconds)
+        return self._wrk((self.lookup(host).encode() for host in hosts), connections, seconds)
+
+    def raw_request(self, statement: bytes) -> bytes:
+        """The HTTP request that runs a statement, for clients that speak through a bare socket."""
+        return (
+            f"POST /sql HTTP/1.1\r\nHost: {LOOPBACK}:{self.port}\r\n"
+            f"Authorization: Bearer {self.token}\r\nContent-Length: {len(statement)}\r\n\r\n"
+        ).encode() + statement
+
+    def _wrk(self, statements: Iterable[bytes], connections: int, seconds: int) -> Throughput:
+        return wrk.drive(self.url, map(self.raw_request, statements), connections, seconds)
+
+    def _connect(self) -> closing[HTTPConnection]:
+        return closing(HTTPConnection(LOOPBACK, self.port, timeout=PATIENCE))
+
+    def _post(
+        self,
+        connection: HTTPConnection,
+        path: str,
+        body: bytes | Iterable[memoryview],
+        media_type: str = "text/plain",
+    ) -> None:
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": media_type}
+        connection.request("POST", path, body, headers)
+
+    def _is_healthy(self) -> bool:
+        with self._connect() as connection:
+            try:
+                connection.request("GET", "/health")
+                return connection.getresponse().status == 200
+            except ConnectionError:
+                return False
+
+
+def _reply(connection: HTTPConnection) -> HTTPResponse:
+    reply = connection.getresponse()
+    if reply.status != 200:
+        raise BenchError(f"The node answered {reply.status}: {reply.read().decode()}")
+    return reply

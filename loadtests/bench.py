@@ -29,9 +29,9 @@ def main() -> int:
     options = _parse_arguments()
     rows = [row for row in ROWS if not options.only or row.name in options.only]
     shapes = options.shape or ([STANDARD.name] if options.only else SHAPES)
-    systems = dict.fromkeys([Node, *(row.peer for row in rows if row.peer and options.peers)])
+    peers = [row.peer for row in rows if row.peer and options.peers]
     with _scratch_folder() as scratch:
-        setting = report.setting(systems, scratch)  # First, as it fails if a peer is missing.
+        setting = report.setting([Node, *peers], scratch)  # First, as it fails if a peer is missing.
         results = [r for name in shapes for r in _run_shape(SHAPES[name], rows, scratch, options)]
 
     print(setting)

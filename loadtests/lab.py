@@ -58,10 +58,10 @@ class Lab:
         self._discard(system)
         cleanup = ExitStack()
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix=system.name, dir=self.scratch)))
-        db = system(folder, workload or self.workload, cleanup)
+        db = system(folder, workload or self.workload, keyed, cleanup)
         self._instances[system] = _Instance(db, cleanup)
         db.start()
-        db.create(keyed)
+        db.create()
         os.sync()  # Or its first fsync would pay for what others wrote.
         return db
 

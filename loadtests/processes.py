@@ -16,6 +16,7 @@ LOOPBACK = "127.0.0.1"
 PATIENCE = 600  # Seconds that any one step may take.
 
 Command = Sequence[str | Path]
+Process = subprocess.Popen[str]
 
 
 def free_port() -> int:
@@ -39,7 +40,7 @@ def run(command: Command, **options: Any) -> str:
 
 
 @contextmanager
-def running(command: Command, stop: int = signal.SIGTERM, **options: Any) -> Iterator[subprocess.Popen]:
+def running(command: Command, stop: int = signal.SIGTERM, **options: Any) -> Iterator[Process]:
     # In a session of its own, Ctrl-C reaches only us, and we stop things in order.
     with subprocess.Popen(command, start_new_session=True, **options) as process:
         try:
@@ -53,9 +54,7 @@ def running(command: Command, stop: int = signal.SIGTERM, **options: Any) -> Ite
 
 
 @contextmanager
-def serving(
-    command: Command, log: Path, is_ready: Callable[[], bool], **options: Any
-) -> Iterator[subprocess.Popen]:
+def serving(command: Command, log: Path, is_ready: Callable[[], bool], **options: Any) -> Iterator[Process]:
     """Run a server, from the moment that it is ready."""
     with log.open("w") as output, running(command, stdout=output, stderr=output, **options) as process:
         deadline = time.monotonic() + PATIENCE

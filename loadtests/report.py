@@ -54,7 +54,7 @@ def setting(systems: Iterable[type[System]], scratch: Path) -> str:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
     mounts = [mount for mount in psutil.disk_partitions(all=True) if scratch.is_relative_to(mount.mountpoint)]
     file_system = max(mounts, key=lambda mount: len(mount.mountpoint)).fstype
-    versions = "; ".join(f"{system.name} {system.version()}" for system in systems)
+    versions = "; ".join(f"{system.name} {system.version()}" for system in dict.fromkeys(systems))
     return (
         f"{models[0]}, {len(os.sched_getaffinity(0))} cores shared by clients and servers, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {file_system}, Linux {platform.release()}.\n"

@@ -2,7 +2,7 @@
 
 Every host reports once a round, in a new random order each round, and a row arrives about every
 6 ms: 10,000 hosts report each minute. A host stays at one of 50 sites. The readings are drawn
-independently, so they compress worse than real ones: cpu is 0-100, jobs 0-32, and load1 is
+independently of each other and of the host: cpu is 0-100, jobs 0-8, and load1 is
 gamma-distributed, with two decimals. Timestamps have microseconds.
 """
 
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 SEED = 8484
 SITES = 50
 MAX_CPU = 100
-MAX_JOBS = 32
+MAX_JOBS = 8
 _START = np.datetime64("2025-01-01", "us")
 _MICROS_PER_ROW = 6_000
 _MICROS_PER_HOUR = 3_600_000_000

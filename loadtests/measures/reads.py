@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from loadtests.checks import BenchError, expect
 from loadtests.lab import Lab, S
-from loadtests.measures.writes import send_all
+from loadtests.measures.writes import expect_stored, send_all
 from loadtests.systems.base import Server, System
 
 
 def lookup(lab: Lab, system: type[Server]) -> float:
     db = _merged(lab, system)
-    # A load generator sees only the status of each reply, so check some in full. They warm up too.
+    # Load generators do not look at values, so check some replies in full. They warm up too.
     newest = lab.once(_newest)
     for host in lab.workload.some_hosts(20):
         wanted = newest.filter(pc.field("host") == host)
@@ -72,7 +72,7 @@ def _merged(lab: Lab, system: type[S]) -> S:
 def _load_and_merge(lab: Lab, db: System) -> None:
     send_all(lab.requests, db)
     db.merge()
-    expect("Rows stored", db.count(db.history), lab.workload.rows)
+    expect_stored(db, lab.table)
 
 
 def _time_to_read(lab: Lab, db: System, source: str, wanted: pa.Table) -> float:

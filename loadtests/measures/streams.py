@@ -40,9 +40,7 @@ def latency(lab: Lab, system: type[Server]) -> float:
 
 def fan_out(lab: Lab, system: type[Node]) -> float:
     """The rate of keyed bulk ingest, until every subscriber has all the rows of its host."""
-    counts = dict(
-        zip(*(part.to_pylist() for part in pc.value_counts(lab.table["host"]).flatten()), strict=True)
-    )
+    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(lab.table["host"]).to_pylist()}
     due = {host: counts[host] for host in lab.workload.some_hosts(SUBSCRIBERS)}
     return median(_fan_out_trial(lab, lab.fresh(system), due) for _ in range(lab.trials))
 
@@ -50,15 +48,12 @@ def fan_out(lab: Lab, system: type[Node]) -> float:
 def _fan_out_trial(lab: Lab, node: Node, due: dict[str, int]) -> float:
     before = warm_up(lab, node)
     subscribers = [
-        (
-            node.raw_request(f"SUBSCRIBE SELECT * FROM load WHERE host = '{host}'".encode()).decode(),
-            host,
-            rows,
-        )
+        (node.raw_request(f"SUBSCRIBE {node.lookup(host)}".encode()).decode(), host, rows)
         for host, rows in due.items()
     ]
-    command = [sys.executable, "-I", _READER, LOOPBACK, str(node.port)]
+    command = [sys.executable, "-I", str(_READER), LOOPBACK, str(node.port)]
     with running(command, stdin=PIPE, stdout=PIPE, text=True) as reader:
+        assert reader.stdout
         print(json.dumps(subscribers), file=reader.stdin, flush=True)
         expect("The subscribers", reader.stdout.readline().strip(), "live")
         start = perf_counter()

@@ -1,9 +1,8 @@
 """Rows stored a second. Each measure starts a fresh system, and has its payloads ready before the clock."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,42 +17,33 @@ from loadtests.systems.node import Node
 STATEMENT_ROWS = 1_000
 
 
-class _Rates(NamedTuple):
-    acknowledged: float
-    merged: float
-
-
 def bulk_keyed(lab: Lab, system: type[System]) -> float:
-    return median(rates.acknowledged for rates in lab.once(_keyed_trials, system))
-
-
-def bulk_merged(lab: Lab, system: type[System]) -> float:
-    return median(rates.merged for rates in lab.once(_keyed_trials, system))
+    return _bulk(lab, system, keyed=True, merge=False)
 
 
 def bulk_unkeyed(lab: Lab, system: type[System]) -> float:
+    return _bulk(lab, system, keyed=False, merge=False)
+
+
+def bulk_merged(lab: Lab, system: type[System]) -> float:
+    return _bulk(lab, system, keyed=True, merge=True)
+
+
+def _bulk(lab: Lab, system: type[System], *, keyed: bool, merge: bool) -> float:
+    requests = lab.requests
+
     def trial() -> float:
-        db = lab.fresh(system, keyed=False)
+        db = lab.fresh(system, keyed=keyed)
         before = warm_up(lab, db)
-        seconds = send_all(lab.requests, db)
-        expect("Rows stored", db.count(db.history) - before, lab.workload.rows)
+        start = perf_counter()
+        send_all(requests, db)
+        if merge:
+            db.merge()
+        seconds = perf_counter() - start
+        expect_stored(db, lab.table, before)
         return lab.workload.rows / seconds
 
     return median(trial() for _ in range(lab.trials))
-
-
-def _keyed_trials(lab: Lab, system: type[System]) -> list[_Rates]:
-    def trial() -> _Rates:
-        db = lab.fresh(system)
-        before = warm_up(lab, db)
-        sending = send_all(lab.requests, db)
-        start = perf_counter()
-        db.merge()
-        merging = perf_counter() - start
-        expect_stored(db, lab.table, before)
-        return _Rates(lab.workload.rows / sending, lab.workload.rows / (sending + merging))
-
-    return [trial() for _ in range(lab.trials)]
 
 
 def insert_text(lab: Lab, system: type[Server]) -> float:
@@ -113,18 +103,16 @@ def warm_up(lab: Lab, db: System) -> int:
     return len(rows)
 
 
-def send_all(requests: Sequence[bytes], db: System) -> float:
-    """Seconds until the last request is acknowledged."""
-    start = perf_counter()
+def send_all(requests: Iterable[bytes], db: System) -> None:
     for request in requests:
         db.bulk(request)
-    return perf_counter() - start
 
 
-def expect_stored(db: System, rows: pa.Table, before: int) -> None:
-    """Check a keyed table that was given `before` of these rows as a warm-up, and then all of them."""
+def expect_stored(db: System, rows: pa.Table, before: int = 0) -> None:
+    """Check a table that was given `before` of these rows as a warm-up, and then all of them."""
     expect("Rows stored", db.count(db.history) - before, len(rows))
-    expect("Keys stored", db.count(db.latest), pc.count_distinct(rows["host"]).as_py())
+    if db.keyed:
+        expect("Keys stored", db.count(db.latest), pc.count_distinct(rows["host"]).as_py())
 
 
 def _a_tenth(lab: Lab) -> pa.Table:

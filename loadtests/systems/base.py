@@ -18,9 +18,10 @@ class System(ABC):
     history: ClassVar[str]  # What follows FROM to read every row.
     latest: ClassVar[str]  # What follows FROM to read each host's latest row.
 
-    def __init__(self, folder: Path, workload: Workload, cleanup: ExitStack) -> None:
+    def __init__(self, folder: Path, workload: Workload, keyed: bool, cleanup: ExitStack) -> None:
         self.folder = folder
         self.workload = workload
+        self.keyed = keyed
         self.cleanup = cleanup
 
     @classmethod
@@ -33,7 +34,7 @@ class System(ABC):
         """Start on the empty folder, leaving in `cleanup` all that it takes to stop."""
 
     @abstractmethod
-    def create(self, keyed: bool) -> None: ...
+    def create(self) -> None: ...
 
     @abstractmethod
     def bulk(self, stream: bytes) -> None:

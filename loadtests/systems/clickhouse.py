@@ -30,9 +30,9 @@ class ClickHouse(System):
         self._connection.query("SET async_insert = 0")  # It would wait for other writers' rows.
         self._tables: list[str] = []
 
-    def create(self, keyed: bool) -> None:
-        self._create("history", "MergeTree", order="host, ts" if keyed else "ts")
-        if keyed:
+    def create(self) -> None:
+        self._create("history", "MergeTree", order="host, ts" if self.keyed else "ts")
+        if self.keyed:
             self._create("latest", "ReplacingMergeTree(ts)", order="host")
             self._connection.query("CREATE MATERIALIZED VIEW feed TO latest AS SELECT * FROM history")
 
@@ -45,8 +45,9 @@ class ClickHouse(System):
         self._tables.append(table)
 
     def bulk(self, stream: bytes) -> None:
-        rows = pa.ipc.open_stream(stream).read_all()  # Copies nothing.
-        self._connection.query("INSERT INTO history SELECT * FROM Python(rows)", tables={"rows": rows})
+        with self._connection.send_insert("INSERT INTO history", "ArrowStream") as insert:
+            insert.append(stream)
+            insert.finish()
 
     def merge(self) -> None:
         for table in self._tables:

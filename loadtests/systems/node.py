@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection, HTTPResponse
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from loadtests.systems.base import Server, Throughput
 
 _ARROW = "application/vnd.apache.arrow.stream"
 _REQUESTS_A_SECOND = 40_000  # How many to prepare for wrk, which starts over if they run out.
+_MOST_HEARTBEATS = 12  # After this many, the row that a subscriber awaits is taken for lost.
 
 
 class Node(Server):
@@ -55,8 +57,8 @@ class Node(Server):
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
 
-    def create(self, keyed: bool) -> None:
-        self.execute(f"CREATE TABLE load ({sql_columns(self.workload.schema, keyed)}) WITH (time = ts)")
+    def create(self) -> None:
+        self.execute(f"CREATE TABLE load ({sql_columns(self.workload.schema, self.keyed)}) WITH (time = ts)")
 
     def bulk(self, stream: bytes | Iterable[memoryview]) -> None:
         self._post(self._connection, "/bulk/load", stream, _ARROW)
@@ -91,8 +93,12 @@ class Node(Server):
             self._post(connection, "/sql", b"SUBSCRIBE SELECT * FROM load")
             messages = map(json.loads, _reply(connection))
             host = [column["name"] for column in next(messages)["columns"]].index("host")
-            deliveries = (message["rows"] for message in messages if message["rows"])
-            yield lambda: [row[host] for row in next(deliveries)]
+
+            def next_hosts() -> list[str]:
+                deliveries = (m["rows"] for m in islice(messages, _MOST_HEARTBEATS) if m["rows"])
+                return [row[host] for row in next(deliveries, [])]
+
+            yield next_hosts
 
     def drive_inserts(self, connections: int, seconds: int) -> Throughput:
         tuples = sql_tuples(self.workload.batch(0, _REQUESTS_A_SECOND * seconds))

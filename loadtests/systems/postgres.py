@@ -69,10 +69,9 @@ class Postgres(Server):
         self.cleanup.callback(connection.close)
         return connection
 
-    def create(self, keyed: bool) -> None:
-        self._keyed = keyed
+    def create(self) -> None:
         self.execute(f"CREATE TABLE history ({sql_columns(self.workload.schema, keyed=False)})")
-        if keyed:
+        if self.keyed:
             self.execute(f"CREATE TABLE latest ({sql_columns(self.workload.schema, keyed=True)})")
 
     def bulk(self, stream: bytes) -> None:
@@ -81,7 +80,7 @@ class Postgres(Server):
             cursor.adbc_ingest("history", pa.ipc.open_stream(stream), mode="append")
 
     def merge(self) -> None:
-        if self._keyed:
+        if self.keyed:
             self.execute(
                 "INSERT INTO latest SELECT * FROM history "
                 "WHERE (host, ts) IN (SELECT host, max(ts) FROM history GROUP BY host) ON CONFLICT DO NOTHING"
@@ -136,7 +135,8 @@ class Postgres(Server):
         return self._pgbench(self.insert([row]).decode(), variables, connections, seconds)
 
     def drive_lookups(self, connections: int, seconds: int) -> Throughput:
-        return self._pgbench(self.lookup(self.workload.host(":n")), {}, connections, seconds)
+        # \gset makes pgbench fail unless there is exactly one row.
+        return self._pgbench(self.lookup(self.workload.host(":n")) + r" \gset", {}, connections, seconds)
 
     def _pgbench(self, sql: str, variables: dict[str, str], connections: int, seconds: int) -> Throughput:
         """Repeat `sql`, in which `:n` is the number of a random host."""
@@ -144,8 +144,8 @@ class Postgres(Server):
         variables = {"n": f"random({numbers[0]}, {numbers[-1]})"} | variables
         script = "".join(f"\\set {name} {value}\n" for name, value in variables.items()) + sql
         load = [f"--client={connections}", f"--jobs={os.cpu_count()}", f"--time={seconds}"]
-        command = [_programs() / "pgbench", "--no-vacuum", f"--random-seed={SEED}", "--file=-", *load]
-        report = run([*command, self._uri], input=script)
+        options = ["--no-vacuum", f"--random-seed={SEED}", "--file=-"]
+        report = run([_programs() / "pgbench", *options, *load, self._uri], input=script)
         expect("Failed transactions", _figure(report, "failed transactions:"), 0)
         return Throughput(int(_figure(report, "actually processed:")), _figure(report, "tps ="))
 

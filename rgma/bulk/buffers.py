@@ -1,0 +1,26 @@
+"""Looking straight at the memory of an array of text or bytes."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Integers = NDArray[np.signedinteger]
+
+
+def offsets(array: pa.Array) -> Integers:
+    """Where each value starts in the data buffer, and where the last one ends."""
+    if not len(array):
+        return np.zeros(1, np.int64)
+    width = np.int64 if array.type in (pa.large_string(), pa.large_binary()) else np.int32
+    return np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)[array.offset :]
+
+
+def contents(array: pa.Array) -> memoryview:
+    """All the values end to end. NULLs may add bytes that mean nothing."""
+    bounds = offsets(array)
+    return memoryview(array.buffers()[2] or b"")[bounds[0] : bounds[-1]].cast("B")
+
+
+def bytes_outside(array: pa.Array, alphabet: bytes) -> bytes:
+    """The bytes of the values that are not in `alphabet`: ten times cheaper than a pattern."""
+    return bytes(contents(array)).translate(None, alphabet)

@@ -11,8 +11,9 @@ def offsets(array: pa.Array) -> Integers:
     """Where each value starts in the data buffer, and where the last one ends."""
     if not len(array):
         return np.zeros(1, np.int64)
-    width = np.int64 if array.type in (pa.large_string(), pa.large_binary()) else np.int32
-    return np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)[array.offset :]
+    width = "i8" if array.type in (pa.large_string(), pa.large_binary()) else "i4"
+    bounds: Integers = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)
+    return bounds[array.offset :]
 
 
 def contents(array: pa.Array) -> memoryview:

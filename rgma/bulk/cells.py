@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import groupby
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from rgma.bulk.types import NANOSECONDS, STRINGS, sql_type
 from rgma.model.values import MICROSECOND_RANGE
 
 TEXT = pa.large_string()
-Part = pa.Array | str  # Of a row: text for each row, or the same for all.
+Part: TypeAlias = pa.Array | str  # Of a row: text for each row, or the same for all.
 
 
 def texts(array: pa.Array, field: pa.Field, padded: bool = False) -> pa.Array:
@@ -49,7 +50,8 @@ def join(parts: Iterable[Part]) -> pa.Array:
     """Each row's parts end to end, or NULL if one of them is."""
     merged: list[pa.Array | pa.Scalar] = []
     for is_literal, run in groupby(parts, lambda part: isinstance(part, str)):
-        merged += [literal("".join(run))] if is_literal else run
+        adjacent = list(run)
+        merged += [literal("".join(adjacent))] if is_literal else adjacent
     return pc.binary_join_element_wise(*merged, literal(""))
 
 

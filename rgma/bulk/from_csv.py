@@ -107,7 +107,7 @@ class _Reader:
                 pa.BufferReader(text),
                 arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
                 arrow_csv.ParseOptions(
-                    self._delimiter, newlines_in_values=True, ignore_empty_lines=self._skips_blank_lines
+                    delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=self._skips_blank_lines
                 ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),

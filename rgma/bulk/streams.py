@@ -5,7 +5,7 @@ Rows are encoded once, by `cut`, into pieces that any encoder of the same format
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from rgma.bulk.to_json import json_rows
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
 
-Piece = memoryview | pa.RecordBatch
+Piece: TypeAlias = memoryview | pa.RecordBatch
 
 
 class StreamEncoder(Protocol):

@@ -24,7 +24,7 @@ NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?"
 _NUMBER = re.compile(NUMBER)
 _NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
 _CLOCK = r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6}([0-9]*))?)?"
-_OFFSET = r" ?(?:Z|UTC|[+-][0-9]{2}(?::?[0-9]{2})?)"
+_OFFSET = r" ?(?:Z|UTC|[+-][0-9]{2}(?::?[0-5][0-9])?)"
 _TIMESTAMP = re.compile(rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:[T ]{_CLOCK}({_OFFSET})?)?")
 _TIME = re.compile(rf"{_CLOCK}({_OFFSET})?")
 _BLOB_ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2}))?")
@@ -91,7 +91,10 @@ def _exact_number(value: Any) -> Decimal:
         return Decimal(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real | Decimal):
         raise ValueError("it is not a number")
-    number = Decimal(int(value)) if isinstance(value, numbers.Integral) else Decimal(str(value))
+    try:
+        number = Decimal(int(value)) if isinstance(value, numbers.Integral) else Decimal(str(value))
+    except (InvalidOperation, TypeError):  # A fraction, or NumPy's timedelta.
+        raise ValueError("it is not a decimal number") from None
     if not number.is_finite():
         raise ValueError("it is not finite")
     return number
@@ -125,7 +128,9 @@ def _double(value: Any) -> float:
             raise ValueError("it is not a number")
     elif isinstance(value, numbers.Real) and not isinstance(value, numbers.Rational):
         return float(value)
-    elif not (isinstance(value, Decimal) and value.is_nan()):
+    elif isinstance(value, Decimal) and not value.is_finite():
+        return float(value)
+    else:
         value = _exact_number(value)
     if math.isinf(number := float(value)):
         raise ValueError("it is too large")

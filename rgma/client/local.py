@@ -37,6 +37,10 @@ def state_dir() -> Path:
     return platformdirs.user_state_path("rgma") / socket.gethostname()
 
 
+def spools_dir() -> Path:
+    return state_dir() / "spools"
+
+
 def owner_token_path(data: Path) -> Path:
     return data / "owner.token"
 

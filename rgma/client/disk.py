@@ -1,0 +1,56 @@
+"""Private files that survive a crash."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from rgma.model.errors import TemporaryError
+
+
+@contextmanager
+def keeping_rows(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TemporaryError("disk_full", f"Cannot keep rows in {place}: {error.strerror}.") from error
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def open_private(path: Path, mode: str) -> BinaryIO:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))  # type: ignore[return-value]
+
+
+def replace(path: Path, data: bytes) -> None:
+    """After a crash, the file holds all of `data` or what it held before."""
+    draft = path.with_name("draft")
+    _write(draft, "wb", data)
+    draft.replace(path)
+    sync_folder(path.parent)
+
+
+def append(path: Path, data: bytes) -> None:
+    _write(path, "ab", data)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _write(path: Path, mode: str, data: bytes) -> None:
+    with open_private(path, mode) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,213 @@
+"""The client's side of docs/http.md, with no I/O: what to send, what a reply means, when to try again."""
+
+import json
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from rgma.client import forks
+from rgma.client.wire import parameter
+from rgma.model.errors import PermanentError, RgmaError, TemporaryError, quoted
+from rgma.model.formats import Format
+
+Params = Sequence[Any] | None
+Body = bytes | Callable[[], Iterable[bytes]]  # A function gives the chunks afresh for each try.
+
+DEFAULT_PATIENCE = 10.0
+_CONNECT_TIMEOUT = 10.0
+_DEADLINE_GRACE = 2.0  # Lets the node's own report of a timeout arrive first.
+_SUBSCRIPTION_SILENCE = 20.0  # Four heartbeats.
+_SUBSCRIBE = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+subscribe\b", re.IGNORECASE | re.DOTALL)
+
+
+class Unreachable(TemporaryError):
+    """No connection could be made, so nothing was sent."""
+
+
+class Disconnected(TemporaryError):
+    """The connection broke, so the node may or may not have acted."""
+
+
+class Silent(Disconnected):
+    """The node did not answer in time."""
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    body: Body = b""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    silence: float | None = None  # The longest wait for the node's next byte.
+
+    @property
+    def connect_timeout(self) -> float:
+        return min(self.silence or _CONNECT_TIMEOUT, _CONNECT_TIMEOUT)
+
+    def numbered(self, writer: str, number: int) -> "Request":
+        """The request in a form that is safe to repeat."""
+        return replace(self, headers={**self.headers, "Rgma-Sequence": f"{writer}:{number}"})
+
+
+def is_subscription(sql: str) -> bool:
+    return _SUBSCRIBE.match(sql) is not None
+
+
+def statement(
+    sql: str,
+    params: Params = None,
+    *,
+    format: Format = Format.ARROW,
+    timeout: float | None = None,
+    partial: bool = False,
+    cursor: str | None = None,
+) -> Request:
+    if isinstance(params, str | bytes | Mapping):
+        raise PermanentError("invalid_request", f"Give parameters as a list, not as {quoted(params)}.")
+    body = {"sql": sql, "params": [] if params is None else [parameter(value) for value in params]}
+    if cursor is not None:
+        body["cursor"] = cursor
+    if is_subscription(sql):
+        silence: float | None = _SUBSCRIPTION_SILENCE
+    else:
+        silence = None if timeout is None else max(timeout, 0) + _DEADLINE_GRACE
+    path = _path("/sql", format=format, timeout=timeout, partial="true" if partial else None)
+    return Request("POST", path, json.dumps(body).encode(), {"Content-Type": Format.JSON.media_type}, silence)
+
+
+def one_time(sql: str, params: Params, timeout: float | None, partial: bool) -> Request:
+    if is_subscription(sql):
+        raise PermanentError("invalid_request", "SUBSCRIBE never ends: give it to subscribe().")
+    return statement(sql, params, timeout=timeout, partial=partial)
+
+
+def bulk(table: str, body: Body, format: Format, *, producer: str = "", count_keys: bool = False) -> Request:
+    path = _path(f"/bulk/{quote(table, safe='')}", count_keys="true" if count_keys else None)
+    headers = {"Content-Type": format.media_type} | ({"Rgma-Producer": producer} if producer else {})
+    return Request("POST", path, body, headers)
+
+
+def declare(producer: str, table: str, where: str | None) -> Request:
+    body = json.dumps({"table": table} if where is None else {"table": table, "where": where}).encode()
+    return Request("PUT", f"/producers/{producer}", body, {"Content-Type": Format.JSON.media_type})
+
+
+def withdraw(producer: str) -> Request:
+    return Request("DELETE", f"/producers/{producer}")
+
+
+def _path(path: str, **options: object) -> str:
+    given = {name: value for name, value in options.items() if value is not None}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def has_rows(headers: Mapping[str, str]) -> bool:
+    """Whether a reply streams rows. Any other is a short JSON object."""
+    return "rgma-missing" in headers or "rgma-query" in headers or "transfer-encoding" in headers
+
+
+def failure(status: int, body: bytes, address: object) -> RgmaError:
+    try:
+        return RgmaError.from_json(json.loads(body))
+    except (ValueError, KeyError, TypeError):
+        # A gateway's page, or some other program's. Either way, no verdict on the request.
+        text = quoted(body.decode(errors="replace").strip())
+        message = f"{address} answered {status} with {text}, which is not a node's reply."
+        return Disconnected("unavailable", message) if status >= 500 else Unreachable("unavailable", message)
+
+
+def unreachable(address: object, cause: BaseException) -> Unreachable:
+    return Unreachable("unavailable", f"Cannot reach a node at {address}: {_reason(cause)}.")
+
+
+def no_reply(address: object, cause: BaseException) -> Disconnected:
+    unknown = "If this was a write, it may or may not be stored."
+    if isinstance(cause, TimeoutError):
+        return Silent("timeout", f"The node at {address} did not answer in time. {unknown}")
+    return Disconnected("unavailable", f"The node at {address} sent no reply: {_reason(cause)}. {unknown}")
+
+
+def broken_reply(headers: Mapping[str, str]) -> Disconnected:
+    query = headers.get("rgma-query")
+    hint = f" If the query failed, rgma.queries has the cause under the id {query}." if query else ""
+    return Disconnected("unavailable", f"The node's reply broke off before its end.{hint}")
+
+
+def _reason(cause: BaseException) -> str:
+    return getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()
+
+
+class Backoff:
+    """Paces the tries of one task. `patience` is in seconds, and counts from its first failure."""
+
+    def __init__(self, patience: float = float("inf"), longest: float = 1.0) -> None:
+        self._longest = longest
+        self._patience = patience
+        self._deadline: float | None = None
+        self._step = 0.02
+
+    def pause_after(self, error: RgmaError) -> float:
+        """Seconds to wait before the next try. Raises `error` if there is to be none."""
+        now = time.monotonic()
+        if self._deadline is None:
+            self._deadline = now + self._patience
+        if not error.retry or now >= self._deadline:
+            raise error
+        return min(self.next_pause(), self._deadline - now)
+
+    def next_pause(self) -> float:
+        self._step = min(self._step * 2, self._longest)
+        # Jitter keeps a thousand clients from returning to a restarted node in step.
+        return self._step * random.uniform(0.5, 1)
+
+
+class Retries:
+    """Decides whether a request that failed goes again."""
+
+    def __init__(self, request: Request, patience: float) -> None:
+        self._backoff = Backoff(min(patience, request.silence or patience))
+        self._in_doubt: RgmaError | None = None
+
+    def pause_after(self, error: RgmaError, awaits_node: bool) -> float:
+        """Seconds to wait first, or else raises. An absent node is waited for only if `awaits_node`."""
+        if isinstance(error, Disconnected):
+            self._in_doubt = error
+        # After a try that may have been stored, "nothing was sent" would be false comfort.
+        reported = self._in_doubt if self._in_doubt and error.retry else error
+        if isinstance(error, Silent) or (isinstance(error, Unreachable) and not awaits_node):
+            raise reported
+        return self._backoff.pause_after(reported)
+
+
+class Writers:
+    """A connection's writer names: one for each write in flight, reused as the node remembers them all."""
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[str, int]] = []
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        self._idle = []
+
+    @contextmanager
+    def numbering(self, request: Request) -> Iterator[Request]:
+        try:
+            writer, last = self._idle.pop()
+        except IndexError:
+            writer, last = new_id(), 0
+        try:
+            yield request.numbered(writer, last + 1)
+        except PermanentError:  # After any other failure its write may still be in flight.
+            self._idle.append((writer, last + 1))
+            raise
+        self._idle.append((writer, last + 1))

@@ -1,0 +1,166 @@
+"""Blocking HTTP to one node, over connections that are kept alive and shared between threads."""
+
+import http.client
+import select
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rgma.client import forks, protocol
+from rgma.client.locator import Endpoint, Locator
+from rgma.client.protocol import Request
+from rgma.model.errors import RgmaError
+
+_BROKEN = (OSError, http.client.HTTPException)
+
+
+class Link:
+    """One socket, and the token that was looked up for it."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self.endpoint = endpoint
+        scheme, host, port, _ = endpoint.address
+        kind = http.client.HTTPSConnection if scheme == "https" else http.client.HTTPConnection
+        self._http = kind(host, port, timeout=timeout)
+        try:
+            self._http.connect()
+        except (OSError, UnicodeError) as cause:
+            raise protocol.unreachable(endpoint.address, cause) from None
+        self._socket: socket.socket = self._http.sock
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._poll = select.poll()
+        self._poll.register(self._socket, select.POLLIN)
+
+    @property
+    def is_usable(self) -> bool:
+        """Between replies, the only thing to read is the node's hanging up."""
+        return self._http.sock is not None and not self._poll.poll(0)
+
+    def exchange(self, request: Request) -> http.client.HTTPResponse:
+        self._socket.settimeout(request.silence)
+        body = request.body if isinstance(request.body, bytes) else iter(request.body())
+        headers = {**self.endpoint.headers, **request.headers}
+        # A node that refuses a long body hangs up on it, having said why.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            self._http.request(request.method, self.endpoint.address.prefix + request.path, body, headers)
+        return self._http.getresponse()
+
+    def interrupt(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._http.close()
+
+
+class Reply:
+    """A successful reply: a JSON `body`, or rows that are still to be read as `chunks`."""
+
+    def __init__(self, response: http.client.HTTPResponse, link: Link, idle: list[Link]) -> None:
+        self.headers = {name.lower(): value for name, value in response.getheaders()}
+        self._response = response
+        self._link: Link | None = link
+        self._idle = idle
+        self.has_rows = response.status == 200 and protocol.has_rows(self.headers)
+        self.body = b""
+        if not self.has_rows:
+            self.body = response.read()
+            self._release()
+
+    def read(self) -> bytes:
+        """The next bytes to arrive; none at the reply's end."""
+        if self._link is None:
+            return b""
+        try:
+            if chunk := self._response.read1(1 << 20):
+                return chunk
+            if not self._response.length:
+                self._release()
+                return b""
+        except _BROKEN:
+            pass
+        self.close()
+        raise protocol.broken_reply(self.headers)
+
+    def chunks(self) -> Iterator[bytes]:
+        try:
+            yield from iter(self.read, b"")
+        finally:
+            self.close()
+
+    def interrupt(self) -> None:
+        """Make another thread's `read` fail."""
+        if link := self._link:
+            link.interrupt()
+
+    def close(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            self._response.close()
+            link.close()
+
+    def _release(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            self._response.close()
+            self._idle.append(link)
+
+
+class Transport:
+    """Sends requests, and repeats them for up to `patience` seconds after a temporary failure.
+
+    A node that has never answered is not waited for, as its address may simply be wrong.
+    """
+
+    def __init__(self, locator: Locator, patience: float, awaits_restart: bool = True) -> None:
+        self.locator = locator
+        self._patience = patience
+        self._awaits_restart = awaits_restart
+        self._idle: list[Link] = []
+        forks.watch(self)
+
+    def send(self, request: Request) -> Reply:
+        retries = protocol.Retries(request, self._patience)
+        while True:
+            try:
+                return self.send_once(request)
+            except RgmaError as error:
+                time.sleep(retries.pause_after(error, self._awaits_restart and self.locator.has_reached_node))
+
+    def send_once(self, request: Request) -> Reply:
+        link = self._link(request.connect_timeout)
+        try:
+            response = link.exchange(request)
+            # The node may have refused the request part-way through, so only success keeps the link.
+            reply = Reply(response, link, self._idle if response.status == 200 else [])
+            if response.status != 200:
+                raise protocol.failure(response.status, reply.body, link.endpoint.address)
+        except BaseException as cause:
+            link.close()
+            if isinstance(cause, _BROKEN):
+                raise protocol.no_reply(link.endpoint.address, cause) from None
+            raise
+        return reply
+
+    def close(self) -> None:
+        while link := self._idle_link():
+            link.close()
+
+    def after_fork(self) -> None:
+        self.close()  # Only the child's copy of each socket.
+
+    def _link(self, timeout: float) -> Link:
+        while link := self._idle_link():
+            if link.is_usable:
+                return link
+            link.close()
+        link = Link(self.locator.locate(), timeout)
+        self.locator.reached(link.endpoint)
+        return link
+
+    def _idle_link(self) -> Link | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None

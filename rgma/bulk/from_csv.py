@@ -31,7 +31,9 @@ def read_csv(source: pa.NativeFile, table: Table, limit: int) -> Iterator[pa.Rec
     top = Block(source.read(_LONGEST_HEADER), 1)
     if (header := _HEADER.match(top.text)) is None:
         raise PermanentError("invalid_data", "The CSV has no header. Its first line must name the columns.")
-    reader = _Reader(*_header(header[1], top.line_at(header.start(1)), table))
+    delimiter, columns = _header(header[1], top.line_at(header.start(1)), table)
+    is_spaced = header[1].count(f"{delimiter} ".encode()) == len(columns) - 1 > 0
+    reader = _Reader(delimiter, columns, is_spaced)
     source.seek(start + header.end())
     yield from map(reader.read, blocks(source, limit, top.line_at(header.end()), reader.whole_rows))
 
@@ -60,7 +62,9 @@ def _header(line: bytes, number: int, table: Table) -> tuple[str, list[Column | 
 
 
 class _Reader:
-    def __init__(self, delimiter: str, columns: list[Column | None]) -> None:
+    def __init__(self, delimiter: str, columns: list[Column | None], is_spaced: bool) -> None:
+        """`is_spaced` says that the header has a space after each delimiter, so the rows may too."""
+        self._is_spaced = is_spaced
         self._delimiter = delimiter
         self._columns = columns
         self._skips_blank_lines = len(columns) > 1  # With one column, a blank line is a NULL.
@@ -71,6 +75,10 @@ class _Reader:
         self._row_start = re.compile(rb"(?:%s)*+" % part)
         self._row = re.compile(rb"((?:%s)*+)(?:\r\n?|\n)" % part)
         self._rows = re.compile(rb"(?:(?:%s)*+[\r\n])*+" % part)
+        self._padding = re.compile(
+            rb"((?<![^%s])%s)|(?<![^\r\n]) ++(?=[\r\n])" % (edge, _QUOTED)
+            + (rb'|(?<=%s) ++(?!")' % delimiter.encode() if is_spaced else b"")
+        )
 
     def whole_rows(self, block: Block) -> int:
         text = block.text
@@ -87,6 +95,7 @@ class _Reader:
         raise malformed(block.line_at(stop), cause, 0)
 
     def read(self, block: Block) -> pa.RecordBatch:
+        block = self._without_padding(block)
         cells = self._split(block)
         try:
             arrays = {}
@@ -99,6 +108,13 @@ class _Reader:
             raise on_line(self._line_of(error.row or 0, block), error) from None
         return pa.RecordBatch.from_pydict(arrays)
 
+    def _without_padding(self, block: Block) -> Block:
+        """Drop the spaces that belong to no cell. Quoted cells match too, only to be put back."""
+        text = block.text
+        if self._is_spaced or (self._skips_blank_lines and (text.startswith(b" ") or b"\n " in text)):
+            return Block(self._padding.sub(rb"\1", text), block.line)
+        return block
+
     def _split(self, block: Block) -> pa.Table:
         names = [str(number) for number in range(len(self._columns))]
         text = codecs.BOM_UTF8 + block.text  # Arrow drops one mark, which must not be a cell's own.
@@ -107,7 +123,9 @@ class _Reader:
                 pa.BufferReader(text),
                 arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
                 arrow_csv.ParseOptions(
-                    delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=self._skips_blank_lines
+                    delimiter=self._delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=self._skips_blank_lines,
                 ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),

@@ -13,18 +13,21 @@ from rgma.bulk.parquet_pages import (
     DELTA_LENGTH_BYTE_ARRAY,
     DICTIONARY_ENCODINGS,
     Page,
-    pages,
+    footer_size,
+    row_groups,
 )
 from rgma.model.table import Table
 from rgma.model.types import Kind
 
 _BATCH_ROWS = 1 << 17
 _SMALL_DICTIONARY = 128
+_FOOTER_GROWTH = 16  # Parsed, it takes many times its size.
 _open = partial(pq.ParquetFile, pre_buffer=False, buffer_size=1 << 18, page_checksum_verification=True)
 
 
 def read_parquet(source: pa.NativeFile, table: Table, limit: int) -> Iterator[pa.RecordBatch]:
     budget = Budget(source.size(), limit)
+    budget.hold(footer_size(source) * _FOOTER_GROWTH, "The Parquet footer")
     file = _open(source)
     metadata, schema = file.metadata, file.schema_arrow
     columns = columns_for(schema, table)
@@ -36,8 +39,10 @@ def read_parquet(source: pa.NativeFile, table: Table, limit: int) -> Iterator[pa
         # In nanoseconds, a year such as 9999 would silently wrap around.
         file = _open(source, metadata=metadata, coerce_int96_timestamp_unit="us")
     rows = 0
-    for group in range(metadata.num_row_groups):
-        batch_rows = _batch_rows(source, metadata, schema, group, budget)
+    for group, chunks in enumerate(row_groups(source)):
+        _check_pages(chunks, schema, budget)
+        costs = [_cost(source, metadata, group, index, chunk) for index, chunk in enumerate(chunks)]
+        batch_rows = _batch_rows(costs, budget)
         for batch in file.iter_batches(batch_rows, row_groups=[group], use_threads=False):
             yield from unpack(batch, columns, budget)
             rows += batch.num_rows
@@ -45,13 +50,15 @@ def read_parquet(source: pa.NativeFile, table: Table, limit: int) -> Iterator[pa
         raise ValueError(f"its footer promises {metadata.num_rows} rows, and it has {rows}")
 
 
-def _batch_rows(source: pa.NativeFile, metadata: Any, schema: pa.Schema, group: int, budget: Budget) -> int:
-    """How many rows can be read at once, if every value is as long as it could be."""
-    chunks = [list(pages(source, metadata.row_group(group).column(i))) for i in range(len(schema))]
-    fixed = [_resident(chunk, arrow) for chunk, arrow in zip(chunks, schema.types, strict=True)]
-    budget.hold(sum(fixed), "The pages of a Parquet row group")
+def _check_pages(chunks: list[list[Page]], schema: pa.Schema, budget: Budget) -> None:
+    if len(chunks) != len(schema):
+        raise ValueError("a row group does not match its schema")
+    budget.hold(sum(map(_resident, chunks, schema.types)), "The pages of a Parquet row group")
     budget.expect(sum(page.size for chunk in chunks for page in chunk))
-    costs = [_cost(source, metadata, group, index, chunk) for index, chunk in enumerate(chunks)]
+
+
+def _batch_rows(costs: list[tuple[int, int]], budget: Budget) -> int:
+    """How many rows can be read at once, if every value is as long as it could be."""
     rows = _BATCH_ROWS
     while rows > 1 and sum(min(rows * per_row, in_all) for per_row, in_all in costs) > budget.limit // 2:
         rows //= 2

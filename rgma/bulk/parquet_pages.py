@@ -1,15 +1,17 @@
-"""The pages of a Parquet column, from their headers alone.
+"""The pages of a Parquet file, from its footer and their headers alone.
 
-A reader allocates what each page's header asks for, whatever the file's footer says, and pyarrow
-does not show these headers. Field numbers are those of parquet.thrift, in Thrift's compact protocol.
+A reader allocates what each page's header asks for, whatever the footer says, and pyarrow does not
+show these headers. It does show the footer's column chunks, but aborts the process if one is damaged.
+Field numbers are those of parquet.thrift.
 """
 
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
+
+from rgma.bulk.thrift import I32, I64, LIST, STRUCT, Struct, read_struct
 
 DICTIONARY_ENCODINGS = (2, 8)
 DELTA_LENGTH_BYTE_ARRAY, DELTA_BYTE_ARRAY = 6, 7
@@ -17,9 +19,7 @@ DELTA_LENGTH_BYTE_ARRAY, DELTA_BYTE_ARRAY = 6, 7
 _DICTIONARY_PAGE = 2
 # For each type of page: the field that describes it, and within that the field of its encoding.
 _DETAILS = {0: (5, 2), _DICTIONARY_PAGE: (7, 2), 3: (8, 4)}
-_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _STRUCT = 1, 2, 3, 4, 5, 6, 7, 8, 12
 _HEADER_SIZES = (256, 1 << 14, 1 << 20)  # Statistics can make a header long.
-_DEEPEST = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,19 +30,35 @@ class Page:
     encoding: int
 
 
-def pages(source: pa.NativeFile, chunk: Any) -> Iterator[Page]:
-    """Every page of a column chunk that a reader would open. Raises ValueError if one is malformed."""
-    position = chunk.data_page_offset
-    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < position:
-        position = chunk.dictionary_page_offset
-    left = chunk.num_values
+def footer_size(source: pa.NativeFile) -> int:
+    end = source.read_at(8, source.size() - 8) if source.size() >= 12 else b""
+    if end[4:] != b"PAR1" or (size := int.from_bytes(end[:4], "little")) > source.size() - 12:
+        raise ValueError("it is cut short, encrypted or in another format")
+    return size
+
+
+def row_groups(source: pa.NativeFile) -> Iterator[list[list[Page]]]:
+    """For each row group, the pages that a reader would open for each column."""
+    size = footer_size(source)
+    try:
+        footer = read_struct(io.BytesIO(source.read_at(size, source.size() - 8 - size)))
+        for group in footer[4, LIST]:
+            yield [list(_pages(source, chunk[3, STRUCT])) for chunk in group[1, LIST]]
+    except (LookupError, TypeError):
+        raise ValueError("its metadata is damaged") from None
+
+
+def _pages(source: pa.NativeFile, chunk: Struct) -> Iterator[Page]:
+    left, position = chunk[5, I64], chunk[9, I64]
+    if 0 < (dictionary := chunk.get((11, I64), 0)) < position:
+        position = dictionary
     while left > 0:
         header, position = _header(source, position)
         kind, size, stored = (_count(header, field) for field in (1, 2, 3))
         position += stored
         if kind in _DETAILS:
             field, encoding = _DETAILS[kind]
-            details = header.get((field, _STRUCT), {})
+            details = header[field, STRUCT]
             page = Page(
                 kind == _DICTIONARY_PAGE, max(size, stored), _count(details, 1), _count(details, encoding)
             )
@@ -50,53 +66,18 @@ def pages(source: pa.NativeFile, chunk: Any) -> Iterator[Page]:
             yield page
 
 
-def _count(fields: dict[tuple[int, int], Any], field: int) -> int:
-    if not 0 <= (value := fields.get((field, _I32), -1)) < 1 << 31:
+def _count(fields: Struct, field: int) -> int:
+    if not 0 <= (value := fields[field, I32]) < 1 << 31:
         raise ValueError("a page's header is damaged")
     return int(value)
 
 
-def _header(source: pa.NativeFile, position: int) -> tuple[dict[tuple[int, int], Any], int]:
+def _header(source: pa.NativeFile, position: int) -> tuple[Struct, int]:
     if 0 <= position < source.size():
         for size in _HEADER_SIZES:
             data = io.BytesIO(source.read_at(size, position))
             try:
-                return _struct(data, 0), position + data.tell()
+                return read_struct(data), position + data.tell()
             except IndexError:
                 continue
     raise ValueError("a page is missing or cut short")
-
-
-def _struct(data: io.BytesIO, depth: int) -> dict[tuple[int, int], Any]:
-    """Integers and nested structs, by field number and type."""
-    fields: dict[tuple[int, int], Any] = {}
-    number = 0
-    while tag := data.read(1)[0]:
-        step, kind = divmod(tag, 16)
-        number = number + step if step else _signed(data)
-        if not 0 < number < 1 << 15 or (number, kind) in fields:
-            raise ValueError("a page's header is damaged")
-        if kind in (_I16, _I32, _I64):
-            fields[number, kind] = _signed(data)
-        elif kind == _STRUCT and depth < _DEEPEST:
-            fields[number, kind] = _struct(data, depth + 1)
-        elif kind in (_BYTE, _DOUBLE, _BINARY):
-            data.read(min(_unsigned(data), 1 << 31) if kind == _BINARY else 8 if kind == _DOUBLE else 1)
-        elif kind not in (_TRUE, _FALSE):
-            raise ValueError("a page's header is damaged")
-    return fields
-
-
-def _unsigned(data: io.BytesIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data.read(1)[0]
-        value |= (byte & 127) << shift
-        if byte < 128:
-            return value
-    raise ValueError("a page's header is damaged")
-
-
-def _signed(data: io.BytesIO) -> int:
-    zigzag = _unsigned(data)
-    return (zigzag >> 1) ^ -(zigzag & 1)

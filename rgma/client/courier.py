@@ -63,13 +63,15 @@ class Courier:
         if batch is None or batch.number >= before:
             return False
         try:
-            self.outbox.replace_first(self._attempt(batch) if batch.is_checked else self._sifted(batch, None))
+            remains = self._attempt(batch) if batch.is_checked else self._sifted(batch, None)
         except PermanentError as error:
             # Rows for a table that they have never met wait for it: it may be about to be created.
             if not batch.is_checked or error.code not in _TABLE_FAULTS | _ROW_FAULTS:
                 raise
             self.refusals.keep([plain_line(row) for row in _rows(batch)], error)
-            self.outbox.replace_first([])
+            remains = []
+        if remains != [batch]:
+            self.outbox.replace_first(remains)
         return True
 
     def close(self, withdraw: bool) -> None:

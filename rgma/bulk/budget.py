@@ -9,16 +9,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from rgma.bulk.buffers import Integers, offsets
+from rgma.bulk.buffers import Integers, offsets, views
 from rgma.bulk.coerce import check_type, coerce_array
-from rgma.bulk.types import BINARIES, STRINGS
+from rgma.bulk.types import BINARIES, STRINGS, VIEWS
 from rgma.model.errors import PermanentError
 from rgma.model.table import Column, Table
 
 CELL_BYTES = 8  # What a value is taken to cost, besides its text.
 _SLICE_BYTES = 32 << 20
 _MOST_EXPANSION = 1000
-_VIEWS = (pa.string_view(), pa.binary_view())
 
 
 class Budget:
@@ -102,7 +101,7 @@ def _text_bytes(array: pa.Array) -> int:
     if isinstance(arrow, pa.RunEndEncodedType):
         ends = array.run_ends.to_numpy().astype(np.int64).clip(array.offset, array.offset + len(array))
         return int(np.diff(ends, prepend=array.offset) @ lengths(array.values[: len(ends)]))
-    if arrow in _VIEWS or pa.types.is_fixed_size_binary(arrow):
+    if arrow in VIEWS or pa.types.is_fixed_size_binary(arrow):
         return int(lengths(array).sum())
     if arrow in STRINGS or arrow in BINARIES:
         bounds = offsets(array)
@@ -112,10 +111,8 @@ def _text_bytes(array: pa.Array) -> int:
 
 def lengths(array: pa.Array) -> Integers:
     """The bytes of each value, if they are text or bytes."""
-    if len(array) and array.type in _VIEWS:
-        views = np.frombuffer(array.buffers()[1], np.int32, 4 * (array.offset + len(array)))
-        valid: Integers = array.is_valid().to_numpy(zero_copy_only=False)
-        return views[4 * array.offset :: 4].astype(np.int64) * valid
+    if len(array) and array.type in VIEWS:
+        return views(array)[:, 0].astype(np.int64)
     if array.type in STRINGS or array.type in BINARIES:
         return np.diff(offsets(array)).astype(np.int64)
     if pa.types.is_null(array.type):

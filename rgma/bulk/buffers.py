@@ -25,3 +25,11 @@ def contents(array: pa.Array) -> memoryview:
 def bytes_outside(array: pa.Array, alphabet: bytes) -> bytes:
     """The bytes of the values that are not in `alphabet`: ten times cheaper than a pattern."""
     return bytes(contents(array)).translate(None, alphabet)
+
+
+def views(array: pa.Array) -> NDArray[np.int32]:
+    """The four words of each view, its length first. Validation skips those of NULLs, so they are zeroed."""
+    words = np.frombuffer(array.buffers()[1] or b"", np.int32, 4 * (array.offset + len(array)))
+    is_valid = array.is_valid().to_numpy(zero_copy_only=False)
+    cleared: NDArray[np.int32] = words.reshape(-1, 4)[array.offset :] * is_valid[:, None]
+    return cleared

@@ -9,8 +9,9 @@ from types import NoneType
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rgma.bulk.buffers import views
 from rgma.bulk.kernels import convert
-from rgma.bulk.types import BINARIES, STRINGS, arrow_type
+from rgma.bulk.types import BINARIES, STRINGS, VIEWS, arrow_type
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.table import Column
 from rgma.model.types import NUMBERS, Kind
@@ -131,6 +132,9 @@ def _plain(array: pa.Array) -> pa.Array:
         return _plain(pc.run_end_decode(array))
     if arrow == pa.string() or arrow == pa.binary():
         return array
+    if arrow in VIEWS and array.null_count:  # Arrow's cast trusts the views of NULLs, and can crash.
+        buffers = [array.is_valid().buffers()[1], pa.py_buffer(views(array)), *array.buffers()[2:]]
+        array = pa.Array.from_buffers(arrow, len(array), buffers)
     if arrow in STRINGS or arrow in BINARIES or pa.types.is_fixed_size_binary(arrow):
         # Copied first, since a slice of a large array may have offsets past 32 bits.
         compact = pa.concat_arrays([array]) if array.offset else array

@@ -60,7 +60,7 @@ def _check_pages(chunks: list[list[Page]], schema: pa.Schema, budget: Budget) ->
 def _batch_rows(costs: list[tuple[int, int]], budget: Budget) -> int:
     """How many rows can be read at once, if every value is as long as it could be."""
     rows = _BATCH_ROWS
-    while rows > 1 and sum(min(rows * per_row, in_all) for per_row, in_all in costs) > budget.limit // 2:
+    while rows > 1 and sum(min(rows * per_row, in_all) for per_row, in_all in costs) > budget.limit // 4:
         rows //= 2
     budget.hold(sum(per_row for per_row, _ in costs), "One row")
     return rows

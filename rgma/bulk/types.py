@@ -29,6 +29,7 @@ _ARROW_TYPES = {
 }
 STRINGS = frozenset({pa.string(), pa.large_string(), pa.string_view()})
 BINARIES = frozenset({pa.binary(), pa.large_binary(), pa.binary_view()})
+VIEWS = frozenset({pa.string_view(), pa.binary_view()})
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 
 _SQL_NAMES = {

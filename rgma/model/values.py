@@ -126,9 +126,9 @@ def _double(value: Any) -> float:
             if _NOT_FINITE.fullmatch(value.strip()):
                 return float(value)
             raise ValueError("it is not a number")
-    elif isinstance(value, numbers.Real) and not isinstance(value, numbers.Rational):
-        return float(value)
-    elif isinstance(value, Decimal) and not value.is_finite():
+    elif (isinstance(value, numbers.Real) and not isinstance(value, numbers.Rational)) or (
+        isinstance(value, Decimal) and not value.is_finite()
+    ):
         return float(value)
     else:
         value = _exact_number(value)

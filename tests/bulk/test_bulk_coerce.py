@@ -88,3 +88,9 @@ def test_invalid_arrow_is_refused():
         (pa.array([["a"]]), ("invalid_value", None)),
     ]:
         assert outcome(coerce_array, array, COLUMNS[-1]) == expected
+
+
+def test_the_view_of_a_null_is_never_followed():
+    words = pa.py_buffer(np.array([1, ord("a"), 0, 0, -(10**9), 0, 7, 7], np.int32))
+    array = pa.Array.from_buffers(pa.string_view(), 2, [pa.py_buffer(b"\x01"), words])
+    assert coerce_array(array, Column("c", "v", ColumnType.parse("TEXT"))).to_pylist() == ["a", None]

@@ -7,7 +7,7 @@ is above every other number, as in DuckDB.
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rgma.model.table import Column, Table
@@ -101,6 +101,13 @@ def columns_of(predicate: Predicate) -> set[Column]:
     if isinstance(predicate, And | Or):
         return set().union(*map(columns_of, predicate.parts))
     return {predicate.column}
+
+
+def for_table(predicate: Predicate, table: Table) -> Predicate:
+    """The predicate on the columns as they are now, after a rename or a change of type."""
+    if isinstance(predicate, And | Or):
+        return type(predicate)(tuple(for_table(part, table) for part in predicate.parts))
+    return replace(predicate, column=table.by_slot[predicate.column.slot])
 
 
 def to_json(predicate: Predicate) -> list[Any]:

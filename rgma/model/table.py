@@ -15,7 +15,6 @@ from rgma.model.types import ColumnType, Kind
 from rgma.model.values import Coercer, coercer
 
 DEFAULT_VDB = "default"
-SYSTEM_VDB = "rgma"
 
 
 @dataclass(frozen=True)
@@ -82,6 +81,7 @@ class Table:
     latest: int | None = None
     slots_used: int = 0
     comment: str = ""
+    on_demand: bool = False  # Its rows are made when it is read, and never stored.
 
     @cached_property
     def by_slot(self) -> dict[str, Column]:

@@ -96,3 +96,7 @@ class ColumnType:
     @property
     def whole_digits(self) -> int:
         return (self.size or 0) - self.scale
+
+    @property
+    def in_duckdb(self) -> str:
+        return "VARCHAR" if self.kind in TEXTS else str(self)

@@ -1,0 +1,95 @@
+"""Who publishes what. A producer's entry lasts as long as its lease; its rows outlive it."""
+
+from dataclasses import dataclass
+
+from rgma.model.caller import Principal
+from rgma.model.clock import Clock
+from rgma.model.errors import PermanentError, TemporaryError, quoted
+from rgma.model.predicate import Predicate, columns_of, for_table
+from rgma.model.table import Table
+
+MOST_PRODUCERS = 100_000
+
+
+@dataclass(slots=True)
+class Producer:
+    id: str
+    principal: Principal
+    table: Table
+    where: str | None
+    predicate: Predicate
+    lease: int
+    declared: int
+    expires: int = 0
+    rows: int = 0
+
+
+class Registry:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._producers: dict[tuple[str, str], Producer] = {}  # By caller and id.
+        self._purge_at = 1024
+
+    def live(self) -> list[Producer]:
+        now = self._clock.now()
+        self._producers = {
+            key: producer for key, producer in self._producers.items() if producer.expires > now
+        }
+        return list(self._producers.values())
+
+    def declare(self, producer: Producer) -> Producer:
+        key, now = (producer.principal.name, producer.id), self._clock.now()
+        if (known := self._producers.get(key)) and known.expires > now:
+            if known.table.id != producer.table.id:
+                raise PermanentError(
+                    "conflict", f"Producer {known.id} already publishes to {known.table.name}."
+                )
+            producer.declared, producer.rows = known.declared, known.rows
+        elif len(self._producers) >= self._purge_at:
+            count = len(self.live())
+            if count >= MOST_PRODUCERS:
+                raise TemporaryError(
+                    "busy", f"The node already has its limit of {MOST_PRODUCERS:,} producers."
+                )
+            self._purge_at = min(2 * count + 1024, MOST_PRODUCERS)
+        producer.expires = now + producer.lease
+        self._producers[key] = producer
+        return producer
+
+    def renew(self, principal: Principal, id: str, table: Table) -> Producer:
+        """The producer that a write to `table` names."""
+        producer, now = self._producers.get((principal.name, id)), self._clock.now()
+        if producer is None or producer.expires <= now:
+            raise PermanentError("unknown_producer", f"Producer {quoted(id)} has no lease. Declare it again.")
+        if producer.table.id != table.id:
+            raise PermanentError(
+                "conflict", f"Producer {id} publishes to {producer.table.name}, not to {table.name}."
+            )
+        producer.expires = now + producer.lease
+        return producer
+
+    def close(self, principal: Principal, id: str) -> None:
+        self._producers.pop((principal.name, id), None)
+
+    def _of(self, table: Table) -> list[Producer]:
+        return [producer for producer in self.live() if producer.table.id == table.id]
+
+    def check_alteration(self, table: Table) -> None:
+        for producer in self._of(table):
+            for column in columns_of(producer.predicate):
+                if column.slot not in table.by_slot:
+                    message = (
+                        f"Producer {producer.id} has declared {producer.where}, so {column.name} must stay."
+                    )
+                    raise PermanentError("conflict", message)
+
+    def redefine(self, table: Table) -> None:
+        for producer in self._of(table):
+            if all(column.slot in table.by_slot for column in columns_of(producer.predicate)):
+                producer.table, producer.predicate = table, for_table(producer.predicate, table)
+            else:  # It was declared while the change was under way.
+                self.close(producer.principal, producer.id)
+
+    def drop(self, table: Table) -> None:
+        for producer in self._of(table):
+            self.close(producer.principal, producer.id)

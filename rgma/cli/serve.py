@@ -1,0 +1,76 @@
+"""`rgma serve`: runs a node until it is told to stop."""
+
+import argparse
+import asyncio
+import gc
+import logging
+import os
+import resource
+import shlex
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rgma.server.settings import Settings
+
+
+def run(args: argparse.Namespace) -> int:
+    _prepare_process()
+    import uvloop
+
+    from rgma.server.settings import load_settings
+
+    flags = {
+        "data": args.data and str(args.data),
+        "listen": args.listen,
+        "name": args.name,
+        "site": args.site,
+    }
+    overrides = {name: value for name, value in flags.items() if value} | (
+        {"auth": False} if args.no_auth else {}
+    )
+    uvloop.run(_serve(load_settings(args.config and Path(args.config), overrides)))
+    return 0
+
+
+class _WithoutPandas:
+    """pyarrow imports pandas if it can, which would cost the node 60 MB for nothing."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("A node does not load pandas", name=name)
+
+
+def _prepare_process() -> None:
+    """Some of this only works before Arrow and NumPy are imported."""
+    os.umask(0o077)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.meta_path.insert(0, _WithoutPandas())
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("sqlglot").setLevel(logging.ERROR)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # Each subscriber holds a socket.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+async def _serve(settings: "Settings") -> None:
+    from rgma.model.clock import SystemClock
+    from rgma.server.node import running_node
+
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with running_node(settings, SystemClock()) as node:
+        gc.freeze()  # The modules are there for good, so no collection need look at them.
+        print(f"Node {settings.name} is serving {settings.folder} at {node.url}")
+        print(f"In another terminal, try:\n  {_shell_command()} -c 'SHOW ALL TABLES'", flush=True)
+        await stop.wait()
+
+
+def _shell_command() -> str:
+    beside = Path(sys.executable).with_name("rgma-shell")
+    return "rgma-shell" if shutil.which("rgma-shell") or not beside.exists() else shlex.quote(str(beside))

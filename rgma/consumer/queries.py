@@ -1,0 +1,170 @@
+"""Runs plans in DuckDB, on worker threads, within the node's limits of time and memory."""
+
+import asyncio
+import mmap
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from rgma.consumer.gate import Gate
+from rgma.consumer.offsets import has_offsets, with_offsets_converted
+from rgma.consumer.sources import Snapshot
+from rgma.language.literals import Parameter
+from rgma.mediator.plan import Plan
+from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.values import MICROSECOND_RANGE
+from rgma.store.duck import Session
+from rgma.store.scan import Scans
+from rgma.store.store import Store
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = 0.02
+_HEADROOM_MB = 768  # For the writes and merges that go on meanwhile.
+_STATM = Path("/proc/self/statm")
+
+
+class Execution:
+    """One use of DuckDB. Its methods block, so go through `call`."""
+
+    def __init__(self, session: Session, now: int) -> None:
+        self.session = session
+        self.resident_at_start: int | None = None
+        self.work: asyncio.Future[Any] | None = None
+        self._now = now
+        self._scans = Scans()
+        self._snapshots: Sequence[Snapshot] = ()
+
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        self.work = work = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
+        return await asyncio.shield(work)
+
+    def sql(self, plan: Plan, parameters: Sequence[Parameter], snapshots: Sequence[Snapshot]) -> str:
+        self._snapshots = snapshots
+        scans = [s.scan(self._scans, self._now, self.since(s.source.interval, parameters)) for s in snapshots]
+        self.session.offer(self._scans.tables)
+        if not has_offsets(sql := plan.render(scans, parameters)):
+            return sql
+        nothing = [Snapshot(source, []).scan(Scans(), self._now, None) for source in plan.sources]
+        return with_offsets_converted(sql, plan.render(nothing, parameters), self.session)
+
+    def since(self, interval: Plan | None, parameters: Sequence[Parameter]) -> int | None:
+        """The start of an interval that ends now."""
+        if interval is None:
+            return None
+        length = f"CAST(({interval.render((), parameters)}) AS INTERVAL)"
+        since = self.session.value(f"SELECT epoch_us(make_timestamp({self._now}) - {length})")
+        if since is None or since > self._now:
+            raise PermanentError("invalid_statement", "The interval of history() cannot be NULL or negative.")
+        return max(int(since), MICROSECOND_RANGE[0])
+
+    def start(self, plan: Plan, parameters: Sequence[Parameter], snapshots: Sequence[Snapshot]) -> "Rows":
+        sql = self.sql(plan, parameters, snapshots)
+        schema, batches = self.session.read(sql, self._scans.batch_rows)
+        return Rows(schema, batches, self)
+
+
+class Rows:
+    """A query's result. It reads a little ahead, so that a short one is known to be whole."""
+
+    def __init__(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch], execution: Execution) -> None:
+        first = list(islice(batches, 2))
+        self.schema = schema
+        self.whole = (
+            None if len(first) == 2 else first[0] if first else pa.RecordBatch.from_pylist([], schema)
+        )
+        self.count = 0 if self.whole is None else len(self.whole)
+        self.batches = self._counted(chain(first, batches)) if self.whole is None else iter(first)
+        self.call = execution.call  # Take from `batches` through this.
+
+    def _counted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            self.count += len(batch)
+            yield batch
+
+
+class Queries:
+    def __init__(self, store: Store, *, slots: int, most_seconds: float) -> None:
+        self._store = store
+        self._gate = Gate("queries", slots)
+        self._most_seconds = most_seconds
+        self._running: set[Execution] = set()
+        self._watching: asyncio.Task[None] | None = None
+        self._is_closed = False
+
+    @asynccontextmanager
+    async def execution(
+        self, timeout: float | None = None, *, patient: bool = False
+    ) -> AsyncIterator[Execution]:
+        """The deadline covers the wait for a turn, and everything done inside."""
+        seconds = min(timeout or self._most_seconds, self._most_seconds)
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                await self._gate.enter(patient=patient)
+                execution = self._begin()
+                try:
+                    yield execution
+                finally:
+                    self._end(execution)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            limit = "its timeout" if seconds == timeout else "limits.query_seconds"
+            raise PermanentError(
+                "timeout", f"The query took longer than the {seconds:g} s that {limit} allows."
+            ) from None
+
+    def _begin(self) -> Execution:
+        if self._is_closed:
+            self._gate.leave()
+            raise shutting_down()
+        execution = Execution(self._store.duck.session(), self._store.clock.now())
+        self._running.add(execution)
+        self._watching = self._watching or asyncio.create_task(self._watch())
+        return execution
+
+    def _end(self, execution: Execution) -> None:
+        """A query that was given up keeps its turn until its thread has really stopped."""
+        if (work := execution.work) and not work.done():
+            execution.session.stop(PermanentError("timeout", "The query was cancelled."))
+            work.add_done_callback(lambda _: self._end(execution))
+            return
+        if work and not work.cancelled():
+            work.exception()
+        execution.work = None
+        execution.session.close()
+        self._running.remove(execution)
+        self._gate.leave()
+
+    async def _watch(self) -> None:
+        """DuckDB's memory limit misses the values that functions make, so watch the process too."""
+        duck = self._store.duck
+        while self._running:
+            await asyncio.sleep(_WATCH_SECONDS)
+            resident = _resident_bytes()
+            for execution in self._running:
+                start = execution.resident_at_start = execution.resident_at_start or resident
+                if execution.session.stopped:  # An interrupt between two calls is lost.
+                    execution.session.stop(execution.session.stopped)
+                elif resident - start > (2 * duck.memory_mb + _HEADROOM_MB) << 20:
+                    execution.session.stop(duck.out_of_memory())
+        self._watching = None
+
+    async def close(self) -> None:
+        self._is_closed = True
+        for execution in self._running:
+            execution.session.stop(shutting_down())
+        if self._watching:
+            await self._watching
+
+
+def shutting_down() -> TemporaryError:
+    return TemporaryError("unavailable", "The node is shutting down.")
+
+
+def _resident_bytes() -> int:
+    return int(_STATM.read_text().split()[1]) * mmap.PAGESIZE if _STATM.exists() else 0

@@ -1,0 +1,53 @@
+"""The running and recent queries, for `rgma.queries`."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from rgma.model.caller import Principal
+from rgma.model.clock import Clock
+from rgma.model.errors import RgmaError
+
+_KEPT = 1000
+_LONGEST_SQL = 4096
+
+
+@dataclass(slots=True)
+class QueryRecord:
+    id: int
+    principal: Principal
+    sql: str
+    started: int
+    finished: int | None = None
+    state: str = "running"
+    rows: int | None = None
+    error: str | None = None
+
+
+class Activity:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._ids = count(1)
+        self._running: dict[int, QueryRecord] = {}
+        self._finished: deque[QueryRecord] = deque(maxlen=_KEPT)
+
+    def __iter__(self) -> Iterator[QueryRecord]:
+        yield from self._finished
+        yield from self._running.values()
+
+    def begin(self, principal: Principal, sql: str) -> QueryRecord:
+        record = QueryRecord(next(self._ids), principal, sql[:_LONGEST_SQL], self._clock.now())
+        self._running[record.id] = record
+        return record
+
+    def finish(self, record: QueryRecord, outcome: int | BaseException) -> None:
+        """`outcome` is the number of rows, or what stopped the query."""
+        record.finished = self._clock.now()
+        if isinstance(outcome, int):
+            record.state, record.rows = "done", outcome
+        elif isinstance(outcome, RgmaError):
+            record.state, record.error = "failed", str(outcome)
+        else:
+            record.state = "cancelled"
+        self._finished.append(self._running.pop(record.id))

@@ -1,0 +1,26 @@
+"""One request to the engine, whichever door it came through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rgma.language.literals import Parameter
+from rgma.model.caller import Principal, WriteId
+from rgma.model.cursor import Cursor
+from rgma.model.formats import Format
+from rgma.store.journal import Receipt, Reply
+
+
+@dataclass(slots=True)
+class Call:
+    principal: Principal
+    sql: str = ""
+    parameters: Sequence[Parameter] = ()
+    timeout: float | None = None
+    read_only: bool = False
+    write_id: WriteId | None = None
+    producer: str | None = None
+    cursor: Cursor | None = None  # Where a subscription resumes.
+    format: Format = Format.JSON  # Subscribers that ask for the same one share its encoding.
+
+    def receipt(self, reply: Reply) -> Receipt | None:
+        return Receipt(self.principal.name, self.write_id, reply) if self.write_id else None

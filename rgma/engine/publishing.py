@@ -1,0 +1,164 @@
+"""INSERT, INSERT … SELECT and bulk writes, which all end in the store's one `append`."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+
+from rgma.bulk.coerce import coerce_array
+from rgma.bulk.decode import decode
+from rgma.catalog.catalog import Catalog
+from rgma.catalog.registry import Producer, Registry
+from rgma.consumer.gate import Gate
+from rgma.consumer.queries import Queries
+from rgma.engine import values
+from rgma.engine.call import Call
+from rgma.engine.reads import Reads
+from rgma.language.statements import Insert, InsertSelect, Select
+from rgma.model.errors import RgmaError
+from rgma.model.formats import Format
+from rgma.model.table import ORIGINAL_CLIENT, ORIGINAL_SERVER, Column, Name, Table
+from rgma.producer.primary import Admission
+from rgma.store.chunk import Chunk
+from rgma.store.commit import Payload
+from rgma.store.duck import Session
+from rgma.store.hidden import CALLER, PRODUCER
+from rgma.store.journal import Reply
+from rgma.store.parts import Tail
+from rgma.store.scan import Scans
+from rgma.store.segment import Extent, Segment
+from rgma.store.staging import stage
+from rgma.store.store import Store
+
+_CELLS_ON_THE_LOOP = 128
+_EXPRESSIONS_AT_A_TIME = 500
+
+
+@dataclass(frozen=True)
+class Publishing:
+    catalog: Catalog
+    registry: Registry
+    store: Store
+    queries: Queries
+    reads: Reads
+    node: str
+    max_batch_bytes: int
+    _decoding: Gate
+
+    def _admission(self, call: Call, name: Name) -> Admission:
+        table = self.catalog.schema.stored_table(name)
+        producer = self.registry.renew(call.principal, call.producer, table) if call.producer else None
+        return Admission(table, producer, self.store.clock.now())
+
+    async def insert(self, call: Call, insert: Insert) -> Reply:
+        admission, cells = self._admission(call, insert.name), insert.cells
+        columns = values.target_columns(admission.table, insert.columns, len(cells))
+        is_small = len(cells) * len(cells[0].values) <= _CELLS_ON_THE_LOOP
+        if not insert.is_literal:
+            arguments = insert, columns, call.parameters, iter(await self._evaluate(call, insert))
+            cells = (
+                values.resolved(*arguments)
+                if is_small
+                else await asyncio.to_thread(values.resolved, *arguments)
+            )
+        if is_small:
+            payloads: Sequence[Payload] = [admission.rows(values.as_rows(cells, columns))]
+        else:
+            async with self._decoding:
+                payloads = await asyncio.to_thread(
+                    lambda: self._stage(admission, [values.as_batch(cells, columns)])
+                )
+        return await self._append(call, admission, payloads)
+
+    async def _evaluate(self, call: Call, insert: Insert) -> list[pa.Array]:
+        """Each expression by itself, so that DuckDB does not cast one to the type of another."""
+        results: list[pa.Array] = []
+        expressions = values.expressions(insert)
+        while some := list(islice(expressions, _EXPRESSIONS_AT_A_TIME)):
+            route = await self.reads.route(Select("SELECT " + ", ".join(f"({e.sql}) AS v" for e in some)))
+            async with self.reads.running(call, route.plan) as (rows, _):
+                results += values.one_row(rows.whole, len(some))
+        return results
+
+    async def insert_select(self, call: Call, insert: InsertSelect) -> Reply:
+        admission = self._admission(call, insert.name)
+        route = await self.reads.route(insert.query)
+        async with self.reads.running(call, route.plan) as (rows, _):
+            names = tuple(rows.schema.names) if insert.by_name else insert.columns
+            columns = values.target_columns(admission.table, names, len(rows.schema))
+            payloads = await rows.call(self._stage, admission, _coerced(rows.batches, columns))
+        return await self._append(call, admission, payloads)
+
+    async def bulk(
+        self, call: Call, name: Name, body: pa.NativeFile, format: Format, *, count_keys: bool
+    ) -> Reply:
+        async with self._decoding:
+            admission = self._admission(call, name)
+            table = admission.table
+            payloads = await asyncio.to_thread(
+                lambda: self._stage(admission, decode(body, format, table, self.max_batch_bytes))
+            )
+        counts = {}
+        if count_keys and table.key:
+            async with self.queries.execution() as execution:
+                counts["keys"] = await execution.call(_count_keys, execution.session, table, payloads)
+        return await self._append(call, admission, payloads, **counts)
+
+    def _stage(self, admission: Admission, batches: Iterable[pa.RecordBatch]) -> list[Payload]:
+        table = admission.table
+        return stage(self.store[table].log, table, admission.batches(batches), self.store.cache)
+
+    async def _append(
+        self, call: Call, admission: Admission, payloads: Sequence[Payload], **counts: int
+    ) -> Reply:
+        rows = sum(map(len, payloads))
+        reply = {"inserted": rows, **counts}
+        await self.append(call, admission.table, payloads, reply, admission.producer)
+        if admission.producer:
+            admission.producer.rows += rows
+        return reply
+
+    def append(
+        self,
+        call: Call,
+        table: Table,
+        payloads: Sequence[Payload],
+        reply: Reply,
+        producer: Producer | None = None,
+    ) -> "asyncio.Future[None]":
+        principal = call.principal
+        origin = {
+            ORIGINAL_SERVER.slot: self.node,
+            ORIGINAL_CLIENT.slot: principal.address,
+            CALLER.slot: principal.name,
+        }
+        if producer:
+            origin[PRODUCER.slot] = producer.id
+        return self.store.append(self.store[table].log, payloads, origin, call.receipt(reply))
+
+
+def decoding_gate() -> Gate:
+    """Each large write holds its decoded rows in memory, and more than a few would only share the cores."""
+    return Gate("large writes", min(8, max(2, os.cpu_count() or 0)))
+
+
+def _coerced(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+    done = 0
+    for batch in batches:
+        try:
+            arrays = {c.slot: coerce_array(array, c) for array, c in zip(batch.columns, columns, strict=True)}
+        except RgmaError as error:
+            raise error.shifted(done) from None
+        done += len(batch)
+        yield pa.record_batch(arrays)
+
+
+def _count_keys(session: Session, table: Table, payloads: Sequence[Payload]) -> int:
+    scans = Scans()
+    parts = [part if isinstance(part, Segment) else Tail(Chunk(part, {}), Extent()) for part in payloads]
+    keys = scans.rows(parts, [table.by_slot[slot] for slot in table.key])
+    session.offer(scans.tables)
+    return int(session.value(f"SELECT count(*) FROM (SELECT DISTINCT * FROM ({keys}))"))

@@ -1,0 +1,165 @@
+"""The node's description of itself: the VDBs `rgma` and `information_schema`, DESCRIBE and SHOW TABLES."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from rgma.catalog.catalog import Catalog
+from rgma.catalog.registry import Registry
+from rgma.catalog.schema import Schema, View
+from rgma.consumer.subscriptions import Subscriptions
+from rgma.engine.activity import Activity
+from rgma.model.caller import Principal
+from rgma.model.clock import SECOND
+from rgma.model.period import period_text
+from rgma.model.table import Table
+from rgma.producer.on_demand import Measure
+
+Rows = Iterator[dict[str, Any]]
+
+TABLES = (
+    "rgma.producers",
+    "rgma.consumers",
+    "rgma.queries",
+    "information_schema.schemata",
+    "information_schema.tables",
+    "information_schema.columns",
+    "information_schema.views",
+    "information_schema.indexes",
+)
+
+
+@dataclass(frozen=True)
+class SystemTables:
+    """Has a method for each of the `TABLES`, named like it."""
+
+    node: str
+    catalog: Catalog
+    registry: Registry
+    subscriptions: Subscriptions
+    activity: Activity
+
+    def measures(self) -> dict[str, Measure]:
+        return {name: getattr(self, name.partition(".")[2]) for name in TABLES}
+
+    def _caller(self, principal: Principal) -> dict[str, Any]:
+        return {"node": self.node, "caller": principal.name, "client": principal.address}
+
+    def producers(self, reader: Principal) -> Rows:
+        for producer in self.registry.live():
+            yield self._caller(producer.principal) | {
+                "id": producer.id,
+                "table_name": str(producer.table.name),
+                "predicate": producer.where,
+                "declared": producer.declared,
+                "lease_expires": producer.expires,
+                "row_count": producer.rows,
+            }
+
+    def consumers(self, reader: Principal) -> Rows:
+        for subscription in sorted(self.subscriptions.running, key=lambda subscription: subscription.id):
+            log = subscription.feed.log
+            yield self._caller(subscription.principal) | {
+                "id": subscription.id,
+                "table_name": str(log.table.name),
+                "sql": subscription.sql,
+                "started": subscription.started,
+                "backlog": log.end - subscription.member.position,
+            }
+
+    def queries(self, reader: Principal) -> Rows:
+        for query in self.activity:
+            yield self._caller(query.principal) | {
+                "id": query.id,
+                "sql": query.sql,
+                "state": query.state,
+                "started": query.started,
+                "seconds": query.finished and (query.finished - query.started) / SECOND,
+                "row_count": query.rows,
+                "error": query.error,
+            }
+
+    def schemata(self, reader: Principal) -> Rows:
+        return ({"schema_name": vdb.name} for _, vdb in sorted(self.catalog.schema.vdbs.items()))
+
+    def tables(self, reader: Principal) -> Rows:
+        for found in _sorted(self.catalog.schema):
+            table = found if isinstance(found, Table) else None
+            yield _named(found) | {
+                "table_type": "VIEW" if table is None else "ON DEMAND" if table.on_demand else "BASE TABLE",
+                "time_column": table and table.time and table.stamp.name,
+                "history": table and table.history and period_text(table.history),
+                "latest": table and table.latest and period_text(table.latest),
+                "table_comment": (table and table.comment) or None,
+            }
+
+    def columns(self, reader: Principal) -> Rows:
+        return (
+            _named(found) | column for found in _sorted(self.catalog.schema) for column in _columns(found)
+        )
+
+    def views(self, reader: Principal) -> Rows:
+        return (
+            _named(view) | {"view_definition": view.sql}
+            for _, view in sorted(self.catalog.schema.views.items())
+        )
+
+    def indexes(self, reader: Principal) -> Rows:
+        schema = self.catalog.schema
+        tables = {table.id: table for table in schema.tables.values()}
+        for _, index in sorted(schema.indexes.items()):
+            table = tables[index.table_id]
+            for position, slot in enumerate(index.slots, 1):
+                column = {"column_name": table.by_slot[slot].name, "ordinal_position": position}
+                yield _named(table) | {"index_name": index.name.table} | column
+
+
+def _sorted(schema: Schema) -> list[Table | View]:
+    return sorted(schema.relations(), key=lambda found: found.name.folded)
+
+
+def _named(found: Table | View) -> dict[str, Any]:
+    return {"table_schema": found.name.vdb, "table_name": found.name.table}
+
+
+def _columns(found: Table | View) -> Rows:
+    columns: list[tuple[str, str, bool, int | None, str]]
+    if isinstance(found, View):
+        columns = [(name, type, False, None, "") for name, type in found.columns]
+    else:
+        keys = {slot: position for position, slot in enumerate(found.key, 1)}
+        columns = [(c.name, str(c.type), c.not_null, keys.get(c.slot), c.comment) for c in found.columns]
+    for position, (name, type, not_null, key_position, comment) in enumerate(columns, 1):
+        yield {
+            "column_name": name,
+            "ordinal_position": position,
+            "data_type": type,
+            "is_nullable": "NO" if not_null else "YES",
+            "key_position": key_position,
+            "column_comment": comment or None,
+        }
+
+
+def _text_batch(names: list[str], rows: list[list[str | None]]) -> pa.RecordBatch:
+    return pa.record_batch(
+        {name: pa.array([row[i] for row in rows], pa.string()) for i, name in enumerate(names)}
+    )
+
+
+def describe(found: Table | View) -> pa.RecordBatch:
+    rows = [
+        [c["column_name"], c["data_type"], c["is_nullable"], c["key_position"] and "PRI", c["column_comment"]]
+        for c in _columns(found)
+    ]
+    return _text_batch(["column_name", "column_type", "null", "key", "comment"], rows)
+
+
+def show_tables(schema: Schema, vdb: str | None) -> pa.RecordBatch:
+    if vdb is None:
+        return _text_batch(
+            ["schema", "name"], [[found.name.vdb, found.name.table] for found in _sorted(schema)]
+        )
+    name = schema.vdb(vdb).name
+    return _text_batch(["name"], [[found.name.table] for found in _sorted(schema) if found.name.vdb == name])

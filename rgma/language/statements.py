@@ -1,0 +1,192 @@
+"""What a statement asks for. Nothing here knows which tables exist."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rgma.model.table import Name
+from rgma.model.types import ColumnType
+
+
+@dataclass(frozen=True, slots=True)
+class Select:
+    sql: str
+    parameters: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Subscribe:
+    query: Select
+
+
+@dataclass(frozen=True, slots=True)
+class Explain:
+    query: Select
+    analyze: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Describe:
+    name: Name
+
+
+@dataclass(frozen=True, slots=True)
+class ShowTables:
+    vdb: str | None  # None is all of them.
+
+
+class Placeholder(NamedTuple):
+    number: int
+
+
+class Expression(NamedTuple):
+    sql: str
+
+
+class Cells(NamedTuple):
+    """One column of a VALUES list. A literal is kept as its text, for the column's type to read."""
+
+    values: Sequence[str | Placeholder | Expression | None]
+    first_unquoted: int | None = None  # The first row whose literal is a number or a truth value.
+
+
+class Insert(NamedTuple):
+    name: Name
+    columns: tuple[str, ...] | None
+    cells: Sequence[Cells]
+    is_literal: bool = True
+    parameters: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class InsertSelect:
+    name: Name
+    columns: tuple[str, ...] | None
+    by_name: bool
+    query: Select
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    name: Name
+    from_history: bool
+    query: Select  # What follows DELETE FROM, which is a query's FROM and WHERE.
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    name: Name | None
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnSpec:
+    name: str
+    type: ColumnType
+    not_null: bool
+    comment: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class CreateTable:
+    name: Name
+    columns: tuple[ColumnSpec, ...]
+    key: tuple[str, ...]
+    options: Mapping[str, str | None]
+    if_not_exists: bool
+    comment: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class AddColumn:
+    column: ColumnSpec
+    if_not_exists: bool
+
+
+@dataclass(frozen=True, slots=True)
+class DropColumn:
+    name: str
+    if_exists: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RenameColumn:
+    name: str
+    to: str
+
+
+@dataclass(frozen=True, slots=True)
+class RetypeColumn:
+    name: str
+    type: ColumnType
+
+
+@dataclass(frozen=True, slots=True)
+class AllowNull:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class RenameTable:
+    to: str
+
+
+@dataclass(frozen=True, slots=True)
+class SetOptions:
+    options: Mapping[str, str | None]
+
+
+Alteration = AddColumn | DropColumn | RenameColumn | RetypeColumn | AllowNull | RenameTable | SetOptions
+
+
+@dataclass(frozen=True, slots=True)
+class AlterTable:
+    name: Name
+    changes: tuple[Alteration, ...]
+    if_exists: bool
+
+
+@dataclass(frozen=True, slots=True)
+class CreateSchema:
+    vdb: str
+    if_not_exists: bool
+
+
+@dataclass(frozen=True, slots=True)
+class CreateView:
+    name: Name
+    columns: tuple[str, ...]
+    sql: str
+    or_replace: bool
+    if_not_exists: bool
+
+
+@dataclass(frozen=True, slots=True)
+class CreateIndex:
+    name: str
+    table: Name
+    columns: tuple[str, ...]
+    if_not_exists: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    kind: str  # TABLE, VIEW, INDEX or SCHEMA.
+    name: Name  # A schema's name is in `table`.
+    if_exists: bool
+    cascade: bool
+
+
+Read = Select | Explain | Describe | ShowTables
+Definition = CreateTable | AlterTable | CreateSchema | CreateView | CreateIndex | Drop
+Write = Insert | InsertSelect | Delete | Checkpoint | Definition
+Statement = Read | Subscribe | Write
+
+
+def parameter_count(statement: Statement) -> int:
+    if isinstance(statement, Insert | Select):
+        return statement.parameters
+    return (
+        statement.query.parameters
+        if isinstance(statement, Subscribe | Explain | InsertSelect | Delete)
+        else 0
+    )

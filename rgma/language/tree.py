@@ -1,0 +1,146 @@
+"""A query as DuckDB's own parser sees it: a tree of JSON objects.
+
+What DuckDB runs is written from this tree, so it means just what the user's text means to DuckDB.
+sqlglot's rewriting does not always keep that: it moves the NOT of `a NOT BETWEEN 1 AND 2 = b`, for
+one. The parser's connection never runs a query.
+"""
+
+import threading
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import duckdb
+import msgspec
+
+from rgma.model.errors import PermanentError
+
+Node = dict[str, Any]
+
+LONGEST_QUERY = 1 << 20
+MOST_DEPTH = 250
+
+_one_at_a_time = threading.Lock()
+
+
+@cache
+def _parser() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(
+        config={"threads": 1, "enable_external_access": False, "max_expression_depth": MOST_DEPTH}
+    )
+
+
+def _call(function: str, argument: str) -> str:
+    with _one_at_a_time:
+        cursor = _parser().cursor()
+    with cursor:
+        return str(cursor.execute(f"SELECT {function}(?)", [argument]).fetchall()[0][0])
+
+
+def parse_query(sql: str, *, generated: bool = False) -> Node:
+    if len(sql) > LONGEST_QUERY and not generated:
+        raise PermanentError(
+            "too_large", f"A query may have {LONGEST_QUERY:,} characters; this has {len(sql):,}."
+        )
+    too_deep = PermanentError("too_large", f"The query's expressions are nested more than {MOST_DEPTH} deep.")
+    try:
+        parsed = msgspec.json.decode(_call("json_serialize_sql", sql))
+    except RecursionError:
+        raise too_deep from None
+    if parsed["error"]:
+        message = parsed["error_message"]
+        if message.startswith("Max expression depth"):
+            raise too_deep
+        if message.startswith("Only SELECT statements"):
+            raise PermanentError(
+                "unsupported", "Only a query can stand here, and a PIVOT must list its values with IN."
+            )
+        raise PermanentError("syntax_error", f"{message[0].upper()}{message[1:500]}.")
+    if len(parsed["statements"]) != 1:
+        raise PermanentError("invalid_statement", "Send one statement at a time.")
+    node: Node = parsed["statements"][0]["node"]
+    return node
+
+
+def query_text(query: Node) -> str:
+    try:
+        return _call("json_deserialize_sql", msgspec.json.encode({"statements": [{"node": query}]}).decode())
+    except (duckdb.Error, RecursionError) as error:
+        raise PermanentError("unsupported", f"Cannot run this query: {error!s:.200}") from None
+
+
+@cache
+def _template(sql: str) -> bytes:
+    return msgspec.json.encode(parse_query(sql))
+
+
+def template(sql: str) -> Node:
+    """A new copy of the tree of a fixed text."""
+    node: Node = msgspec.json.decode(_template(sql))
+    return node
+
+
+def selecting(expression: Node) -> Node:
+    return {**template("SELECT 1"), "select_list": [expression]}
+
+
+def expression_text(expression: Node) -> str:
+    return query_text(selecting(expression)).removeprefix("SELECT ")
+
+
+def table_reference(name: str) -> Node:
+    return {**template("FROM t")["from_table"], "table_name": name, "qualified_name": {"path": [name]}}
+
+
+def is_query(node: Node) -> bool:
+    return "cte_map" in node
+
+
+def is_table(node: Node) -> bool:
+    """Whether this is an item of a FROM clause."""
+    return "sample" in node and not is_query(node)
+
+
+def children(node: Node) -> Iterator[Node]:
+    pending = list(node.values())
+    pending.reverse()
+    while pending:
+        value = pending.pop()
+        if type(value) is dict:
+            yield value
+        elif type(value) is list:
+            pending += reversed(value)
+
+
+def walk(root: Node, *, into_subqueries: bool = True) -> Iterator[Node]:
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += (child for child in children(node) if into_subqueries or not is_query(child))
+
+
+def table_references(root: Node) -> Iterator[Node]:
+    """The named tables and table functions, less the names that mean a CTE where they stand."""
+    pending: list[tuple[Node, frozenset[str]]] = [(root, frozenset())]
+    while pending:
+        node, ctes = pending.pop()
+        if is_query(node):
+            for cte in node["cte_map"]["map"]:
+                pending.append((cte["value"], ctes))
+                ctes |= {_folded(cte["key"])}
+            for child in children({key: value for key, value in node.items() if key != "cte_map"}):
+                recurses = "cte_name" in node and child is node["right"]
+                pending.append((child, ctes | {_folded(node["cte_name"])} if recurses else ctes))
+            continue
+        pending += ((child, ctes) for child in children(node))
+        if is_table(node) and node["type"] == "BASE_TABLE":
+            path = node["qualified_name"]["path"]
+            if len(path) > 1 or _folded(path[0]) not in ctes:
+                yield node
+        elif is_table(node) and node["type"] == "TABLE_FUNCTION":
+            yield node
+
+
+def _folded(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()

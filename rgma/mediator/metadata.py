@@ -1,0 +1,54 @@
+"""Hidden columns: a query gets those that it names, and `*` still leaves them out."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from rgma.language.tree import Node, is_table, walk
+from rgma.model.errors import PermanentError
+from rgma.model.table import Column
+
+
+def named_in(query: Node, columns: Sequence[Column]) -> tuple[Column, ...]:
+    names: set[str] = set()
+    for node in walk(query):
+        names.update(
+            name.lower() for name in (*node.get("column_names", ())[-1:], *node.get("using_columns", ()))
+        )
+    return tuple(column for column in columns if column.name.lower() in names)
+
+
+def hide_from_stars(query: Node, hidden: Sequence[Column], sources: Collection[int]) -> None:
+    """`sources` has the id() of each table reference that has the hidden columns."""
+    for select in [node for node in walk(query) if node.get("type") == "SELECT_NODE"]:
+        aliases = list(_aliases(select["from_table"], sources))
+        for star in walk(select, into_subqueries=False):
+            if star.get("class") == "STAR":
+                _exclude(
+                    star, hidden, [a for a in aliases if star["relation_name"].lower() in ("", a.lower())]
+                )
+
+
+def _aliases(table: Node, sources: Collection[int]) -> Iterator[str]:
+    """The names of the sources whose columns a FROM clause gives."""
+    if id(table) in sources:
+        yield table["alias"]
+    elif table["type"] == "JOIN" and table["ref_type"] != "NATURAL":
+        yield from _aliases(table["left"], sources)
+        if table["join_type"] not in ("SEMI", "ANTI"):
+            yield from _aliases(table["right"], sources)
+    elif any(is_table(node) and id(node) in sources for node in walk(table, into_subqueries=False)):
+        raise PermanentError(
+            "unsupported",
+            "NATURAL JOIN and PIVOT would use the Rgma columns that this query names. "
+            "Join with USING, or select the columns in a subquery first.",
+        )
+
+
+def _exclude(star: Node, hidden: Sequence[Column], aliases: Sequence[str]) -> None:
+    mentioned = {name.lower() for name in star["exclude_list"]}
+    mentioned |= {entry["column"].lower() for entry in star["qualified_exclude_list"]}
+    star["qualified_exclude_list"] += [
+        {"catalog": "", "schema": "", "table": alias, "column": column.name}
+        for alias in aliases
+        for column in hidden
+        if column.name.lower() not in mentioned
+    ]

@@ -1,0 +1,110 @@
+"""Recognises the queries that need no DuckDB: some columns of the rows that match a predicate."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from rgma.bulk.types import arrow_type
+from rgma.language.conditions import Conditions, NotSimpleError, has_only, parse_with_sqlglot
+from rgma.language.literals import Parameter
+from rgma.model.predicate import ALWAYS, And, Compare, Predicate, conjuncts
+from rgma.model.table import ORIGINAL_CLIENT, ORIGINAL_SERVER, TIMESTAMP, Column, Table
+
+
+@dataclass(frozen=True)
+class Projection:
+    names: tuple[str, ...]
+    columns: tuple[Column, ...]
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema(zip(self.names, (arrow_type(column.type) for column in self.columns), strict=True))
+
+    @cached_property
+    def slots(self) -> list[str]:
+        return [column.slot for column in self.columns]
+
+
+@dataclass(frozen=True)
+class SimpleSelect:
+    """A SELECT of one table that has no other clause than WHERE."""
+
+    table: Table
+    projection: Projection | None  # None if it has expressions.
+    _where: exp.Expr | None
+    _columns: dict[str, Column]
+    _alias: str
+
+    def predicate(self, parameters: Sequence[Parameter]) -> Predicate | None:
+        """None if only DuckDB can evaluate the WHERE clause."""
+        try:
+            return self._conditions(parameters).predicate(self._where) if self._where else ALWAYS
+        except NotSimpleError:
+            return None
+
+    def implied_predicate(self, parameters: Sequence[Parameter]) -> Predicate:
+        """As much of the WHERE clause as is simple. Every row that the clause keeps matches it."""
+        parts = []
+        for part in self._where.flatten() if isinstance(self._where, exp.And) else [self._where]:
+            with suppress(NotSimpleError):
+                parts.append(self._conditions(parameters).predicate(part))
+        return And(tuple(parts))
+
+    def _conditions(self, parameters: Sequence[Parameter]) -> Conditions:
+        return Conditions(self._columns, self._alias, parameters)
+
+
+def simple_select(sql: str, table: Table, *, of_history: bool = False) -> SimpleSelect | None:
+    """`sql` has been planned, and reads `table` alone."""
+    select = parse_with_sqlglot(sql)
+    if type(select) is not exp.Select or not has_only(select, "expressions", "from_", "where"):
+        return None
+    source = select.args["from_"].this if select.args.get("from_") else None
+    if (
+        type(source) is not exp.Table
+        or not has_only(source, "this", "db", "alias")
+        or source.alias_column_names
+    ):
+        return None
+    if not of_history and source.name.lower() != table.name.table.lower():
+        return None
+    metadata = {TIMESTAMP: table.stamp, ORIGINAL_SERVER: ORIGINAL_SERVER, ORIGINAL_CLIENT: ORIGINAL_CLIENT}
+    columns = table.by_name | {named.name.lower(): column for named, column in metadata.items()}
+    alias = source.alias or table.name.table
+    where = select.args.get("where")
+    projection = _projection(select.expressions, table, Conditions(columns, alias, ()))
+    return SimpleSelect(table, projection, where.this if where else None, columns, alias)
+
+
+def _projection(items: Sequence[Any], table: Table, names: Conditions) -> Projection | None:
+    chosen: list[tuple[str, Column]] = []
+    for item in items:
+        if type(item) is exp.Star and has_only(item):
+            chosen += [(column.name, column) for column in table.columns]
+            continue
+        try:
+            column = names.column(item.unalias())
+        except NotSimpleError:
+            return None
+        name = TIMESTAMP.name if item.name.lower() == TIMESTAMP.name.lower() else column.name
+        chosen.append((item.alias or name, column))
+    return (
+        Projection(tuple(name for name, _ in chosen), tuple(column for _, column in chosen))
+        if chosen
+        else None
+    )
+
+
+def pinned_key(predicate: Predicate, table: Table) -> tuple[tuple[Any, ...], bool] | None:
+    """The one key that a predicate allows, and whether it asks for more than that key."""
+    parts = list(conjuncts(predicate))
+    pinned = {part.column.slot: part.value for part in parts if type(part) is Compare and part.op == "="}
+    try:
+        return tuple([pinned[slot] for slot in table.key]), len(parts) > len(table.key)
+    except KeyError:
+        return None

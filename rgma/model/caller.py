@@ -1,0 +1,41 @@
+"""Who is asking, and which of their writes this is."""
+
+import re
+from dataclasses import dataclass
+
+from rgma.model.errors import PermanentError, quoted
+
+_CHOSEN_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
+_SEQUENCE = re.compile(rf"({_CHOSEN_NAME.pattern}):([0-9]{{1,18}})")
+
+
+@dataclass(frozen=True, slots=True)
+class Principal:
+    name: str
+    address: str  # Where the call came from.
+
+
+@dataclass(frozen=True, slots=True)
+class WriteId:
+    """Names one write of one writer, so that a retry can be told from a new write."""
+
+    writer: str
+    number: int
+    digest: bytes  # Of the request.
+
+    @staticmethod
+    def parse(header: str, digest: bytes) -> "WriteId":
+        if found := _SEQUENCE.fullmatch(header):
+            return WriteId(found[1], int(found[2]), digest)
+        raise PermanentError(
+            "invalid_request",
+            f"Rgma-Sequence is {quoted(header)}. Send WRITER:N, where WRITER has up to 128 letters, "
+            "digits and ._- and N has up to 18 digits.",
+        )
+
+
+def check_producer_id(text: str) -> None:
+    if not _CHOSEN_NAME.fullmatch(text):
+        raise PermanentError(
+            "invalid_request", f"{quoted(text)} is no producer id: use up to 128 letters, digits and ._-."
+        )

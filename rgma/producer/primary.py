@@ -1,0 +1,103 @@
+"""What a row must satisfy to be published, beyond fitting its columns."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from rgma.bulk.types import arrow_type
+from rgma.catalog.registry import Producer
+from rgma.language.mask import mask
+from rgma.model.clock import MINUTE
+from rgma.model.errors import PermanentError, RgmaError, quoted
+from rgma.model.predicate import columns_of, matches
+from rgma.model.table import Column, Table
+from rgma.model.values import as_text
+from rgma.store.chunk import Chunk
+from rgma.store.commit import Row
+from rgma.store.versions import as_stamp, stamps, values_of
+
+_FURTHEST_AHEAD = 10 * MINUTE
+
+
+@dataclass(slots=True)
+class Admission:
+    """Checks one write. A few rows come as Python values and many as Arrow, under the same rules."""
+
+    table: Table
+    producer: Producer | None
+    now: int
+
+    def rows(self, rows: list[Row]) -> list[Row]:
+        table, slot = self.table, self.table.stamp.slot
+        horizon = as_stamp(self.now + _FURTHEST_AHEAD, table) if table.key else None
+        for number, row in enumerate(rows):
+            if (stamp := row.get(slot)) is None:
+                if table.time:
+                    row[slot] = as_stamp(self.now, table)
+                else:
+                    row.pop(slot, None)
+            elif horizon is not None and stamp > horizon:
+                self._refuse_future(stamp, number)
+            if self.producer and not matches(self.producer.predicate, row):
+                self._refuse_undeclared(self.producer, row, number)
+        return rows
+
+    def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        done = 0
+        for batch in batches:
+            try:
+                batch = self._stamped(batch)
+                self._check(Chunk(batch, {}))
+            except RgmaError as error:
+                raise error.shifted(done) from None
+            done += len(batch)
+            yield batch
+
+    def _stamped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        stamp = self.table.stamp
+        now = pa.scalar(as_stamp(self.now, self.table), arrow_type(stamp.type))
+        index = batch.schema.get_field_index(stamp.slot)
+        if index >= 0 and batch.column(index).null_count:
+            return batch.set_column(index, stamp.slot, batch.column(index).fill_null(now))
+        if index < 0 and self.table.time:
+            return batch.append_column(stamp.slot, pa.repeat(now, len(batch)))
+        return batch
+
+    def _check(self, chunk: Chunk) -> None:
+        table = self.table
+        if table.key and len(chunk) and chunk.varies(table.stamp.slot):
+            times = stamps(chunk, table)
+            if times.max() > (horizon := as_stamp(self.now + _FURTHEST_AHEAD, table)):
+                number = int(np.argmax(times > horizon))
+                self._refuse_future(int(times[number]), number)
+        if self.producer and not (declared := mask(self.producer.predicate, chunk.column, len(chunk))).all():
+            number = int(np.argmin(declared))
+            row = {
+                c.slot: values_of(chunk.slice(number, 1), c)[0] for c in columns_of(self.producer.predicate)
+            }
+            self._refuse_undeclared(self.producer, row, number)
+
+    def _refuse_future(self, stamp: int, number: int) -> NoReturn:
+        column = self.table.stamp
+        raise PermanentError(
+            "invalid_value",
+            f"{column.name} is {as_text(stamp, column.type)}, over ten minutes ahead of the node's clock, "
+            "and would hide its key's next rows. Times without an offset are UTC; check the time zone.",
+            number,
+        )
+
+    def _refuse_undeclared(self, producer: Producer, row: Row, number: int) -> NoReturn:
+        def shown(column: Column) -> str:
+            value = row.get(column.slot)
+            return f"{column.name} is {'NULL' if value is None else quoted(as_text(value, column.type))}"
+
+        values = ", ".join(sorted(map(shown, columns_of(producer.predicate))))
+        raise PermanentError(
+            "invalid_value",
+            f"Cannot insert into {self.table.name}: {values}, but this producer declared {producer.where}. "
+            "Correct the row, or publish it through a producer whose predicate covers it.",
+            number,
+        )

@@ -1,0 +1,114 @@
+"""Takes in request bodies within a budget of memory."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import xxhash
+from aiohttp import HttpVersion11, web
+from aiohttp.http import HttpProcessingError
+
+from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.storage import disk_errors
+
+_BUDGET = 256 << 20
+_LARGEST_IN_MEMORY = 64 << 20
+_SPOOL_BLOCK = 4 << 20
+_SILENCE_SECONDS = 60
+
+
+def digest_for(request: web.BaseRequest) -> xxhash.xxh3_128:
+    """Starts the digest that tells a retry from another write."""
+    return xxhash.xxh3_128(request.rel_url.raw_path.lower().encode(errors="replace") + b"\n")
+
+
+class Bodies:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._room = _BUDGET
+
+    async def text(self, request: web.BaseRequest, limit: int, setting: str) -> bytes:
+        content = request.content
+        if content.is_eof() and content.total_bytes <= limit and "Content-Encoding" not in request.headers:
+            return content.read_nowait()
+        blocks, held = [], 0
+        try:
+            async for block in _blocks(request, limit, setting):
+                if self._room < len(block):
+                    raise TemporaryError(
+                        "busy", "The node is taking in all that it has memory for. Retry shortly."
+                    )
+                self._room, held = self._room - len(block), held + len(block)
+                blocks.append(block)
+        finally:
+            self._room += held
+        return b"".join(blocks)
+
+    @asynccontextmanager
+    async def file(
+        self, request: web.BaseRequest, limit: int, setting: str, digest: xxhash.xxh3_128 | None
+    ) -> AsyncIterator[pa.NativeFile]:
+        """The whole body: in memory if there is room, else in a scratch file that has no name."""
+        size = request.content_length
+        blocks = _blocks(request, limit, setting, digest)
+        if size is None or size > min(_LARGEST_IN_MEMORY, self._room - _BUDGET // 4):
+            yield await self._spooled(blocks)
+            return
+        self._room -= size
+        try:
+            buffer = pa.allocate_buffer(size)
+            view, filled = memoryview(buffer).cast("B"), 0
+            async for block in blocks:
+                view[filled : filled + len(block)] = block
+                filled += len(block)
+            yield pa.BufferReader(buffer[:filled])
+        finally:
+            self._room += size
+
+    async def _spooled(self, blocks: AsyncIterator[bytes]) -> pa.NativeFile:
+        with disk_errors(), tempfile.NamedTemporaryFile(dir=self._scratch) as file:
+            held, size = [], 0
+            async for block in blocks:
+                held.append(block)
+                size += len(block)
+                if size >= _SPOOL_BLOCK:
+                    await asyncio.to_thread(file.writelines, held)
+                    held, size = [], 0
+            file.writelines(held)
+            file.flush()
+            return pa.OSFile(file.name)
+
+
+async def _blocks(
+    request: web.BaseRequest, limit: int, setting: str, digest: xxhash.xxh3_128 | None = None
+) -> AsyncIterator[bytes]:
+    too_large = PermanentError(
+        "too_large", f"The body is over the {limit / 2**20:g} MB that {setting} allows."
+    )
+    if (request.content_length or 0) > limit:
+        raise too_large
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise PermanentError(
+            "unsupported_media_type",
+            "Send the body without a Content-Encoding. Arrow and Parquet compress by themselves.",
+        )
+    if request.version == HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0
+    content, size = request.content, 0
+    while not content.at_eof():
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                block, _ = await content.readchunk()
+        except TimeoutError:
+            raise PermanentError("timeout", f"The body stopped arriving for {_SILENCE_SECONDS} s.") from None
+        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+            raise PermanentError("invalid_request", "The body is cut short or malformed.") from None
+        if (size := size + len(block)) > limit:
+            raise too_large
+        if digest:
+            digest.update(block)
+        yield block

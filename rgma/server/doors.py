@@ -1,0 +1,172 @@
+"""The HTTP endpoints. Each turns a request into a call on the engine."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from rgma.engine.call import Call
+from rgma.engine.engine import Engine
+from rgma.engine.limits import megabytes
+from rgma.language.literals import parameter_from_json
+from rgma.model import predicate
+from rgma.model.caller import Principal, WriteId
+from rgma.model.cursor import Cursor
+from rgma.model.errors import PermanentError, RgmaError, quoted
+from rgma.model.formats import BY_MEDIA_TYPE, Format
+from rgma.model.table import Name
+from rgma.server import options
+from rgma.server.bodies import Bodies, digest_for
+from rgma.server.replies import error_reply, json_reply, reply_with
+from rgma.server.signin import SignIn
+
+T = TypeVar("T")
+Door = Callable[[web.BaseRequest, Principal, str], Awaitable[web.StreamResponse]]
+
+_BULK_FORMATS = (Format.ARROW, Format.PARQUET, Format.CSV, Format.JSONL)
+
+logger = logging.getLogger(__name__)
+
+
+class _Statement(msgspec.Struct, forbid_unknown_fields=True):
+    sql: str
+    params: list[Any] | None = None
+    cursor: str | None = None
+
+
+class _Declaration(msgspec.Struct, forbid_unknown_fields=True):
+    table: str
+    where: Annotated[str, msgspec.Meta(max_length=65_536)] | None = None
+    lease: Annotated[float, msgspec.Meta(gt=0, le=7 * 86_400)] = 60.0
+
+
+def _json_number(text: str) -> float | Decimal:
+    """A float, unless that would lose digits that a DECIMAL column can hold."""
+    number = float(text)
+    return number if len(text) < 16 or Decimal(repr(number)) == Decimal(text) else Decimal(text)
+
+
+_STATEMENT = msgspec.json.Decoder(_Statement, float_hook=_json_number)
+_DECLARATION = msgspec.json.Decoder(_Declaration)
+
+
+def _decoded(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
+    try:
+        return decoder.decode(body.removeprefix(b"\xef\xbb\xbf"))
+    except (ValueError, RecursionError, ArithmeticError) as error:
+        raise options.invalid(f"Cannot read the JSON body: {error!s:.300}.") from None
+
+
+class Doors:
+    def __init__(self, engine: Engine, sign_in: SignIn, about: dict[str, Any]) -> None:
+        self._engine = engine
+        self._sign_in = sign_in
+        self._about = about
+        self._bodies = Bodies(engine.store.scratch)
+        self._statement_bytes = megabytes(engine.limits.statement_mb)
+        # By the path's first part. One that ends in a slash takes a name after it.
+        self.routes: dict[str, dict[str, Door]] = {
+            "sql": {"GET": self._sql, "POST": self._sql},
+            "bulk/": {"POST": self._bulk},
+            "producers/": {"PUT": self._declare, "DELETE": self._close},
+        }
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            first, slash, name = request.path[1:].partition("/")
+            if first == "health" and not slash and request.method in ("GET", "HEAD"):
+                return json_reply(self._about)
+            principal = self._sign_in.principal(request)
+            if (methods := self.routes.get(first + slash)) is None:
+                raise PermanentError("not_found", f"There is no {quoted(request.path)}. Send SQL to /sql.")
+            if (door := methods.get(request.method)) is None:
+                raise PermanentError("method_not_allowed", f"/{first} takes {' or '.join(methods)}.")
+            return await door(request, principal, name)
+        except RgmaError as error:
+            return error_reply(request, error)
+        except ConnectionError:
+            return error_reply(request, PermanentError("invalid_request", "The connection was lost."))
+        except Exception:
+            logger.exception("%s %s failed", request.method, quoted(request.path))
+            return error_reply(
+                request, PermanentError("internal", "The node met a fault of its own. Its log has more.")
+            )
+
+    async def _sql(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
+        headers = request.headers
+        call = Call(principal, producer=headers.get("Rgma-Producer"))
+        format, cursor = None, None
+        if request.rel_url.raw_query_string:
+            options.check_known(request, ("q", "format", "timeout", "partial", "fresh", "cursor"))
+            format, cursor = options.named_format(request), request.query.get("cursor")
+            call.timeout = options.seconds(request, "timeout")
+            for name in ("partial", "fresh"):
+                options.flag(request, name)
+        call.format = format or options.accepted_format(headers.get("Accept", ""))
+        if request.method == "GET":
+            call.sql, call.read_only = request.query.get("q", ""), True
+        else:
+            body = await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+            if sequence := headers.get("Rgma-Sequence"):
+                (digest := digest_for(request)).update(body)
+                call.write_id = WriteId.parse(sequence, digest.digest())
+            if options.media_type(request) == Format.JSON.media_type:
+                statement = _decoded(_STATEMENT, body)
+                call.sql, cursor = statement.sql, statement.cursor or cursor
+                call.parameters = [parameter_from_json(v, n) for n, v in enumerate(statement.params or (), 1)]
+            else:
+                try:
+                    call.sql = body.decode().removeprefix("\ufeff")
+                except UnicodeDecodeError as error:
+                    raise options.invalid(f"The statement is not UTF-8 at byte {error.start:,}.") from None
+        if cursor := headers.get("Last-Event-ID") or cursor:
+            call.cursor = Cursor.parse(cursor)
+        return await reply_with(request, await self._engine.execute(call), call.format)
+
+    async def _bulk(self, request: web.BaseRequest, principal: Principal, table: str) -> web.StreamResponse:
+        options.check_known(request, ("format", "count_keys"))
+        format = options.named_format(request) or BY_MEDIA_TYPE.get(options.media_type(request))
+        if format is None or format not in _BULK_FORMATS:
+            known = ", ".join(format.media_type for format in _BULK_FORMATS)
+            raise PermanentError("unsupported_media_type", f"Set Content-Type to one of {known}.")
+        name, count_keys = Name.parse(table), options.flag(request, "count_keys")
+        call = Call(principal, producer=request.headers.get("Rgma-Producer"))
+        sequence = request.headers.get("Rgma-Sequence")
+        if not sequence:  # A retry is owed its first reply, even if the table has gone since.
+            self._engine.catalog.schema.stored_table(name)
+        digest = digest_for(request) if sequence else None
+        async with self._bodies.file(
+            request, megabytes(self._engine.limits.bulk_mb), "limits.bulk_mb", digest
+        ) as body:
+            if sequence and digest:
+                call.write_id = WriteId.parse(sequence, digest.digest())
+            return json_reply(await self._engine.publish(call, name, body, format, count_keys=count_keys))
+
+    async def _declare(self, request: web.BaseRequest, principal: Principal, id: str) -> web.StreamResponse:
+        wanted = _decoded(
+            _DECLARATION, await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+        )
+        producer = self._engine.declare_producer(
+            principal, id, Name.parse(wanted.table), wanted.where, wanted.lease
+        )
+        table = producer.table
+        return json_reply(
+            {
+                "id": id,
+                "table": str(table.name),
+                "lease": wanted.lease,
+                "key": [table.by_slot[slot].name for slot in table.key],
+                "time": table.time and table.stamp.name,
+                "columns": [
+                    {"name": c.name, "type": str(c.type), "not_null": c.not_null} for c in table.columns
+                ],
+                "predicate": predicate.to_json(producer.predicate),
+            }
+        )
+
+    async def _close(self, request: web.BaseRequest, principal: Principal, id: str) -> web.StreamResponse:
+        self._engine.close_producer(principal, id)
+        return json_reply({"ok": True})

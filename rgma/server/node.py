@@ -1,0 +1,90 @@
+"""Puts a node together, and takes it apart in the reverse order."""
+
+import asyncio
+import ipaddress
+import socket
+import sqlite3
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from rgma.client.local import announce
+from rgma.engine.engine import Engine
+from rgma.model.clock import Clock
+from rgma.model.errors import PermanentError
+from rgma.model.storage import disk_errors
+from rgma.server.doors import Doors
+from rgma.server.folder import claimed, owner_token
+from rgma.server.settings import Settings
+from rgma.server.signin import SignIn
+
+_GRACE_SECONDS = 2
+_LONGEST_URL = 1 << 20
+
+
+@dataclass(frozen=True)
+class Node:
+    url: str
+    engine: Engine
+
+
+@asynccontextmanager
+async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
+    # Gates bound the work; this only has to leave a thread for each thing that they let in.
+    pool = ThreadPoolExecutor(settings.limits.queries + 32, "rgma-worker")
+    asyncio.get_running_loop().set_default_executor(pool)
+    async with AsyncExitStack() as stack:
+        folder = settings.folder
+        stack.enter_context(claimed(folder))
+        listener = stack.enter_context(_bound(settings))
+        try:
+            with disk_errors():
+                token = owner_token(folder)
+                engine = Engine(folder, settings.name, settings.limits, clock)
+                stack.push_async_callback(engine.close)
+                await engine.open()
+        except sqlite3.DatabaseError as error:
+            raise PermanentError(
+                "corrupt", f"Cannot open {folder}: {error}. Restore it from a backup."
+            ) from None
+        about = {"status": "ok", "name": settings.name, "site": settings.site}
+        server = web.Server(
+            Doors(engine, SignIn(token if settings.auth else None), about).handle,
+            handler_cancellation=True,
+            access_log=None,
+            auto_decompress=False,
+            max_line_size=_LONGEST_URL,
+            read_bufsize=1 << 20,
+        )
+        runner = web.ServerRunner(server, shutdown_timeout=_GRACE_SECONDS)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        stack.callback(engine.end_subscriptions)
+        await web.SockSite(runner, listener, backlog=4096).start()
+        url = _url(listener)
+        stack.enter_context(announce(url, folder))
+        yield Node(url, engine)
+
+
+def _bound(settings: Settings) -> socket.socket:
+    try:
+        family, _, _, _, address = socket.getaddrinfo(*settings.address, type=socket.SOCK_STREAM)[0]
+        if not settings.auth and not ipaddress.ip_address(address[0]).is_loopback:
+            raise PermanentError(
+                "forbidden", f"--no-auth is for loopback only, and {settings.listen} is not."
+            )
+        return socket.create_server(address[:2], family=family)
+    except OSError as error:
+        reason = (error.strerror or str(error)).partition(" (while")[0]
+        raise PermanentError(
+            "conflict", f"Cannot listen on {settings.listen}: {reason}. Give another --listen."
+        ) from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,108 @@
+"""Sends results and errors."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from aiohttp import HttpVersion11, web
+
+from rgma.bulk.encode import encode, encoder
+from rgma.engine.engine import Outcome, Stream
+from rgma.engine.reads import Query
+from rgma.model.errors import PermanentError, RgmaError
+from rgma.model.formats import Format
+
+_CELLS_ON_THE_LOOP = 1024
+_BYTES_AT_A_TIME = 8 << 20
+_JSON = {"Content-Type": Format.JSON.media_type}
+_TEXT = (Format.CSV, Format.XML, Format.SSE)
+_CONTENT_TYPES = {format: format.media_type + "; charset=utf-8" * (format in _TEXT) for format in Format}
+_ROW_HEADERS = {
+    format: {"Content-Type": content_type, "Rgma-Missing": "[]", "Rgma-As-Of": "{}"}
+    for format, content_type in _CONTENT_TYPES.items()
+}
+
+Run = Callable[..., Awaitable[Any]]
+
+
+def json_reply(body: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), status=status, headers=_JSON)
+
+
+def error_reply(request: web.BaseRequest, error: RgmaError) -> web.Response:
+    if request.writer.output_size and request.transport:
+        # The status has gone. Only a broken connection tells every client that the reply is not whole.
+        request.transport.abort()
+    # A message may quote bytes of a header that were not UTF-8.
+    body = error.to_json()
+    body["error"]["message"] = body["error"]["message"].encode(errors="replace").decode()
+    reply = json_reply(body, error.status)
+    if error.retry:
+        reply.headers["Retry-After"] = "1"
+    if error.status == 401:
+        reply.headers["WWW-Authenticate"] = "Bearer"
+    return reply
+
+
+async def reply_with(request: web.BaseRequest, outcome: Outcome, format: Format) -> web.StreamResponse:
+    if type(outcome) is dict:
+        return json_reply(outcome)
+    if isinstance(outcome, Stream):
+        return await _subscription(request, outcome, format)
+    if format is Format.SSE:
+        raise PermanentError("invalid_request", "Server-sent events are for SUBSCRIBE.")
+    if isinstance(outcome, Query):
+        async with outcome.running as (rows, record):
+            if rows.whole is None:
+                return await _streamed(request, format, rows.schema, rows.batches, rows.call, record.id)
+        outcome = rows.whole
+    batch: pa.RecordBatch = outcome
+    if batch.num_rows * batch.num_columns <= _CELLS_ON_THE_LOOP:
+        return web.Response(body=encode(format, batch), headers=_ROW_HEADERS[format])
+    if (size := batch.nbytes) <= _BYTES_AT_A_TIME:
+        return web.Response(body=await asyncio.to_thread(encode, format, batch), headers=_ROW_HEADERS[format])
+    step = max(1, len(batch) * _BYTES_AT_A_TIME // size)
+    slices = (batch.slice(start, step) for start in range(0, len(batch), step))
+    return await _streamed(request, format, batch.schema, slices, asyncio.to_thread)
+
+
+async def _streamed(
+    request: web.BaseRequest,
+    format: Format,
+    schema: pa.Schema,
+    batches: Iterator[pa.RecordBatch],
+    run: Run,
+    query: int | None = None,
+) -> web.StreamResponse:
+    if request.version < HttpVersion11:
+        raise PermanentError(
+            "invalid_request", "A result this large needs HTTP/1.1, which can show that it is whole."
+        )
+    reply = web.StreamResponse(headers=_ROW_HEADERS[format] | ({"Rgma-Query": str(query)} if query else {}))
+    output = encoder(format, schema)
+    blocks = map(output.write, batches)
+    block = await run(next, blocks, None)
+    await reply.prepare(request)
+    while block is not None:
+        await reply.write(block)
+        block = await run(next, blocks, None)
+    await reply.write_eof(output.finish())
+    return reply
+
+
+async def _subscription(request: web.BaseRequest, stream: Stream, format: Format) -> web.StreamResponse:
+    if format not in (Format.JSON, Format.JSONL, Format.SSE, Format.ARROW):
+        raise PermanentError(
+            "invalid_request", f"A subscription comes as json, sse or arrow, not as {format}."
+        )
+    content_type = _CONTENT_TYPES[Format.JSONL if format is Format.JSON else format]
+    reply = web.StreamResponse(headers={"Content-Type": content_type, "Cache-Control": "no-store"})
+    async with stream.running as subscription, aclosing(subscription.frames()) as frames:
+        await reply.prepare(request)
+        async for frame in frames:
+            await reply.write(frame)
+    await reply.write_eof()
+    return reply

@@ -1,0 +1,47 @@
+"""A node's configuration: defaults, then a TOML file, then the command line."""
+
+import socket
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rgma.client.local import default_data_dir
+from rgma.engine.limits import Limits
+from rgma.model.errors import PermanentError, quoted
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    data: str = msgspec.field(default_factory=lambda: str(default_data_dir()))
+    listen: str = "127.0.0.1:8484"
+    name: str = msgspec.field(default_factory=socket.gethostname)
+    site: str | None = None
+    auth: bool = True
+    limits: Limits = Limits()
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.data).expanduser().resolve()
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        if not (host and port.isascii() and port.isdecimal() and int(port) < 65_536):
+            raise PermanentError(
+                "invalid_request", f"Cannot listen on {quoted(self.listen)}. Give HOST:PORT."
+            )
+        return host.removeprefix("[").removesuffix("]"), int(port)
+
+
+def load_settings(file: Path | None, overrides: Mapping[str, Any]) -> Settings:
+    try:
+        given = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
+        if file and isinstance(given.get("data"), str):
+            given["data"] = str(file.parent / Path(given["data"]).expanduser())
+        return msgspec.convert({**given, **overrides}, Settings)
+    except OSError as error:
+        raise PermanentError("invalid_request", f"Cannot read {file}: {error.strerror}.") from None
+    except ValueError as error:
+        raise PermanentError("invalid_request", f"In {file}: {error}.") from None

@@ -1,0 +1,55 @@
+"""Who is calling."""
+
+import hmac
+import ipaddress
+from collections.abc import Mapping
+
+from aiohttp import web
+from yarl import URL
+
+from rgma.model.caller import Principal
+from rgma.model.errors import PermanentError
+
+OWNER = "owner"
+
+
+class SignIn:
+    def __init__(self, owner_token: str | None) -> None:
+        """With no token, every caller is the owner."""
+        self._token = None if owner_token is None else owner_token.encode()
+
+    def principal(self, request: web.BaseRequest) -> Principal:
+        if self._token is None:
+            _refuse_other_sites(request.headers)
+        else:
+            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+            if scheme.lower() != "bearer":
+                raise PermanentError(
+                    "unauthenticated", "Send Authorization: Bearer TOKEN. `rgma token` prints the owner's."
+                )
+            if not hmac.compare_digest(token.strip().encode(errors="replace"), self._token):
+                raise PermanentError(
+                    "unauthenticated", "This node does not know that token. `rgma token` prints the owner's."
+                )
+        return Principal(OWNER, request.remote or "")
+
+
+def _refuse_other_sites(headers: Mapping[str, str]) -> None:
+    """Any web page can make a browser call a loopback port, directly or under a name of its own."""
+    host = headers.get("Host", "localhost")
+    if (
+        not _names_loopback(host)
+        or headers.get("Origin", f"http://{host}") != f"http://{host}"
+        or headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+    ):
+        raise PermanentError(
+            "forbidden", "A node without authentication refuses requests that come from other sites."
+        )
+
+
+def _names_loopback(host: str) -> bool:
+    try:
+        name = URL(f"http://{host}").host or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

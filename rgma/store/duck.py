@@ -1,0 +1,144 @@
+"""The node's DuckDB, which holds no data: it reads segment files and Arrow batches."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from rgma.language.functions import GUARDS
+from rgma.language.literals import text_literal
+from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+
+_QUOTED_SQL = re.compile(r"\s*\nLINE \d+:.*", re.DOTALL)
+
+
+class Duck:
+    def __init__(self, readable: Path, scratch: Path, memory_mb: int) -> None:
+        self.memory_mb = memory_mb
+        self._folders = [f"{readable}/", f"{scratch}/"]
+        self._database = duckdb.connect(
+            config={
+                "memory_limit": f"{memory_mb}MiB",
+                "temp_directory": str(scratch / "queries"),
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "allocator_background_threads": True,
+                "arrow_large_buffer_size": False,
+            }
+        )
+        for statement in [
+            *GUARDS,
+            "SET GLOBAL TimeZone = 'UTC'",
+            "SET GLOBAL parquet_metadata_cache = true",
+            "SET GLOBAL parquet_can_have_nan = true",  # Else statistics would skip row groups with a NaN.
+            f"SET allowed_directories = [{text_literal(str(readable))}]",
+            "SET enable_external_access = false",
+            "SET lock_configuration = true",
+        ]:
+            self._database.execute(statement)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def session(self) -> "Session":
+        return Session(self, self._database.cursor())
+
+    def translate(self, error: Exception) -> RgmaError:
+        """DuckDB's message, less the generated SQL and the node's paths."""
+        message = _QUOTED_SQL.sub("", str(error))
+        for folder in self._folders:
+            message = message.replace(folder, "")
+        if isinstance(error, MemoryError) or "Out of Memory Error" in message[:60]:
+            return self.out_of_memory()
+        if "No space left on device" in message and message.startswith("IO Error"):
+            return TemporaryError("disk_full", "The query needs scratch space, and the node's disk is full.")
+        return PermanentError("query_failed", message[:2000])
+
+    def out_of_memory(self) -> RgmaError:
+        return PermanentError(
+            "out_of_memory",
+            f"The query needs more than the {self.memory_mb} MB that limits.query_memory_mb allows. "
+            "Narrow it, or raise that limit.",
+        )
+
+
+class Session:
+    """One query's connection. Any thread may stop it."""
+
+    def __init__(self, duck: Duck, cursor: duckdb.DuckDBPyConnection) -> None:
+        self._duck = duck
+        self._cursor = cursor
+        self.stopped: RgmaError | None = None
+
+    def close(self) -> None:
+        self._cursor.close()
+
+    def stop(self, reason: RgmaError) -> None:
+        self.stopped = self.stopped or reason
+        self._cursor.interrupt()
+
+    def offer(self, tables: Mapping[str, pa.Table]) -> None:
+        with self._errors():
+            for name, table in tables.items():
+                self._cursor.register(name, _Stream(table))
+
+    def columns(self, sql: str) -> list[tuple[str, str]]:
+        """The names and types of a query's result, without running it."""
+        with self._errors():
+            relation = self._cursor.sql(sql)
+            return list(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def value(self, sql: str) -> Any:
+        with self._errors():
+            return self._cursor.execute(sql).fetchall()[0][0]
+
+    def explain(self, sql: str, analyze: bool) -> str:
+        with self._errors():
+            text = self._cursor.execute(f"EXPLAIN {'ANALYZE' * analyze} {sql}").fetchall()[0][1]
+        return str(text)
+
+    def read(self, sql: str, batch_rows: int) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        with self._errors():
+            relation = self._cursor.sql(sql)
+            types = relation.types
+            reader = relation.to_arrow_reader(batch_rows)
+        # Some of DuckDB's types share an Arrow type with others.
+        schema = pa.schema(
+            field.with_metadata({"rgma.type": str(type)})
+            for field, type in zip(reader.schema, types, strict=True)
+        )
+        return schema, self._batches(reader, schema)
+
+    def _batches(self, reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        with self._errors():
+            for batch in reader:
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+                if self.stopped:
+                    raise self.stopped
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        if self.stopped:
+            raise self.stopped
+        try:
+            yield
+        except (duckdb.Error, pa.ArrowException, OSError, MemoryError) as error:
+            raise self.stopped or self._duck.translate(error) from None
+
+
+class _Stream:
+    """Hides a pyarrow table, or DuckDB would hand its filters to Arrow, which orders NaN otherwise."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def __arrow_c_schema__(self) -> object:
+        return self._table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.__arrow_c_stream__(requested_schema)

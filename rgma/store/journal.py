@@ -1,0 +1,207 @@
+"""The SQLite database that makes everything in the store durable and atomic.
+
+Recent rows, the list of segment files and each writer's last write share its transactions. A file
+exists, as far as the store knows, from the commit that lists it.
+"""
+
+import asyncio
+import sqlite3
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
+import xxhash
+
+from rgma.model.caller import WriteId
+from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.storage import disk_errors, open_database
+from rgma.store.chunk import Chunk
+from rgma.store.hidden import ARRIVAL, POSITION
+from rgma.store.parts import Tail
+from rgma.store.segment import Entry, Extent, Segment
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS logs (
+    id TEXT PRIMARY KEY,
+    table_id TEXT NOT NULL,
+    start INTEGER NOT NULL DEFAULT 0,        -- Rows below this position have expired.
+    reached INTEGER NOT NULL DEFAULT 0,      -- A position and an arrival that the log has reached,
+    arrival INTEGER NOT NULL DEFAULT 0,      -- for when no part is left to tell.
+    latest_end INTEGER NOT NULL DEFAULT 0    -- The latest view's files cover the rows below this.
+);
+CREATE TABLE IF NOT EXISTS segments (log TEXT, file TEXT, entry BLOB NOT NULL, PRIMARY KEY (log, file));
+CREATE TABLE IF NOT EXISTS tail (log TEXT, position INTEGER, constants BLOB, checksum BLOB, rows BLOB);
+CREATE TABLE IF NOT EXISTS writers (
+    caller TEXT, writer TEXT, number INTEGER, digest BLOB, reply BLOB, written INTEGER,
+    PRIMARY KEY (caller, writer)
+) WITHOUT ROWID
+"""
+
+Reply = dict[str, Any]
+
+
+class Change(NamedTuple):
+    sql: str
+    values: Sequence[Any]
+    file: Segment | None = None  # A new file that the change lists.
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """A write's reply, stored in the same transaction as its effect."""
+
+    caller: str
+    write: WriteId
+    reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class LogRecord:
+    id: str
+    table_id: str
+    start: int = 0
+    reached: int = 0
+    arrival: int = 0
+    latest_end: int = 0
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._writer = open_database(path, _SCHEMA)
+        self._reader = sqlite3.connect(path)  # For the event loop, which must not wait for a commit.
+        self._thread = ThreadPoolExecutor(1, "rgma-journal")
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._reader.close()
+        self._writer.close()
+
+    def commit(self, changes: Sequence[Change]) -> "asyncio.Future[None]":
+        """Make the changes, all or none. Commits happen in the order of the calls."""
+        return asyncio.get_running_loop().run_in_executor(self._thread, self._commit, changes)
+
+    def _commit(self, changes: Sequence[Change]) -> None:
+        may_be_stored = True
+        try:
+            with disk_errors(), self._writer:
+                for change in changes:
+                    self._writer.execute(change.sql, change.values)
+        except TemporaryError as error:
+            # After a failed sync, the commit may yet be there at the next start, and so must its files.
+            may_be_stored = error.code != "disk_full"
+            raise
+        finally:
+            for change in changes:
+                if change.file and may_be_stored:
+                    change.file.keep()
+
+    async def shrink(self) -> None:
+        """Give the pages of flushed rows back to the file system."""
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._shrink)
+
+    def _shrink(self) -> None:
+        with disk_errors():
+            self._writer.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def logs(self) -> list[LogRecord]:
+        return [LogRecord(*row) for row in self._reader.execute("SELECT * FROM logs")]
+
+    def entries(self, log: str) -> list[Entry]:
+        rows = self._reader.execute("SELECT entry FROM segments WHERE log = ? ORDER BY rowid", [log])
+        return [msgspec.json.decode(entry, type=Entry) for (entry,) in rows]
+
+    def tails(self) -> Iterator[tuple[str, Tail]]:
+        for log, position, constants, digest, rows in self._reader.execute("SELECT * FROM tail"):
+            if xxhash.xxh3_64_digest(rows) != digest:
+                raise PermanentError(
+                    "corrupt", f"The journal's rows at position {position} of log {log} are damaged."
+                )
+            yield (
+                log,
+                tail_of(Chunk(pa.ipc.open_stream(rows).read_next_batch(), msgspec.json.decode(constants))),
+            )
+
+    def last_receipt(self, caller: str, writer: str) -> Receipt | None:
+        row = self._reader.execute(
+            "SELECT number, digest, reply FROM writers WHERE caller = ? AND writer = ?", [caller, writer]
+        ).fetchone()
+        return row and Receipt(caller, WriteId(writer, row[0], row[1]), msgspec.json.decode(row[2]))
+
+
+def tail_of(chunk: Chunk) -> Tail:
+    """The rows of one commit."""
+    first, arrival = chunk.constants[POSITION.slot], chunk.constants[ARRIVAL.slot]
+    return Tail(chunk, Extent(first, first + len(chunk), arrival, arrival))
+
+
+def add_log(log: LogRecord) -> Change:
+    return Change("INSERT INTO logs (id, table_id) VALUES (?, ?)", [log.id, log.table_id])
+
+
+def remove_log(log: str) -> list[Change]:
+    return [
+        Change("DELETE FROM logs WHERE id = ?", [log]),
+        Change("DELETE FROM segments WHERE log = ?", [log]),
+        Change("DELETE FROM tail WHERE log = ?", [log]),
+    ]
+
+
+def set_bounds(log: str, start: int, reached: int, arrival: int) -> Change:
+    return Change(
+        "UPDATE logs SET start = ?, reached = ?, arrival = ? WHERE id = ?", [start, reached, arrival, log]
+    )
+
+
+def set_latest_end(log: str, position: int) -> Change:
+    return Change("UPDATE logs SET latest_end = ? WHERE id = ?", [position, log])
+
+
+def add_segment(log: str, segment: Segment) -> Change:
+    entry = segment.entry
+    return Change(
+        "INSERT INTO segments VALUES (?, ?, ?)", [log, entry.file, msgspec.json.encode(entry)], segment
+    )
+
+
+def remove_segment(log: str, segment: Segment) -> Change:
+    return Change("DELETE FROM segments WHERE log = ? AND file = ?", [log, segment.entry.file])
+
+
+def add_tail(log: str, tail: Tail) -> Change:
+    batch = tail.chunk.batch
+    # A schema message and a batch message make an IPC stream, at a fraction of a writer's cost.
+    rows = b"".join([batch.schema.serialize(), batch.serialize()])
+    values = [
+        log,
+        tail.extent.first,
+        msgspec.json.encode(tail.chunk.constants),
+        xxhash.xxh3_64_digest(rows),
+        rows,
+    ]
+    return Change("INSERT INTO tail VALUES (?, ?, ?, ?, ?)", values)
+
+
+def remove_tail(log: str, extent: Extent) -> Change:
+    sql = "DELETE FROM tail WHERE log = ? AND position >= ? AND position < ?"
+    return Change(sql, [log, extent.first, extent.end])
+
+
+def add_receipt(receipt: Receipt, now: int) -> Change:
+    write = receipt.write
+    values = [
+        receipt.caller,
+        write.writer,
+        write.number,
+        write.digest,
+        msgspec.json.encode(receipt.reply),
+        now,
+    ]
+    return Change("INSERT OR REPLACE INTO writers VALUES (?, ?, ?, ?, ?, ?)", values)
+
+
+def forget_writers(before: int) -> Change:
+    return Change("DELETE FROM writers WHERE written < ?", [before])

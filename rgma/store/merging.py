@@ -1,0 +1,71 @@
+"""Which parts of a log to rewrite as one. Pure policy."""
+
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from itertools import groupby
+
+from rgma.store.parts import Part, Tail
+from rgma.store.segment import Role, Segment
+
+# A merge holds its rows in memory.
+_MOST_ROWS = 4 << 20
+_MOST_BYTES = 256 << 20
+_PILE = 16
+
+
+class Urgency(Enum):
+    BUSY = auto()  # Rows are arriving: merge only what has piled up.
+    IDLE = auto()
+    ALL = auto()  # CHECKPOINT.
+
+
+def flushes(parts: Sequence[Part], history: int | None) -> list[list[Part]]:
+    """The journal's rows, in groups that may each become a segment."""
+    runs = (list(run) for is_tail, run in groupby(parts, key=lambda part: isinstance(part, Tail)) if is_tail)
+    return [group for run in runs for group in _groups(run, history)]
+
+
+def merges(parts: Sequence[Part], history: int | None, urgency: Urgency) -> list[list[Part]]:
+    parts = list(parts)
+    while urgency is not Urgency.ALL and parts and isinstance(parts[-1], Tail):
+        parts.pop()
+    chosen = []
+    for group in _groups(parts, history):
+        may_grow = group[-1] is parts[-1]
+        if may_grow and urgency is not Urgency.ALL:
+            # Rewrite a row only when its segment grows by half, so that the total work is n log n.
+            while _is_merged(group[0]) and len(group[0]) > 2 * sum(map(len, group[1:])) > 0:
+                group = group[1:]
+        if len(group) == 1 and _is_merged(group[0]):
+            continue
+        if not may_grow or urgency is not Urgency.BUSY or len(group) >= _PILE:
+            chosen.append(group)
+    return chosen
+
+
+def _is_merged(part: Part) -> bool:
+    return isinstance(part, Segment) and part.entry.role is Role.MERGED
+
+
+def _groups(parts: Sequence[Part], history: int | None) -> Iterator[list[Part]]:
+    """Neighbours that fit one segment. It expires whole, so it spans a fraction of the retention period."""
+    group: list[Part] = []
+    rows = size = 0
+    for part in parts:
+        rows, size = rows + len(part), size + part.nbytes
+        if group and (
+            rows > _MOST_ROWS
+            or size > _MOST_BYTES
+            or _is_full(group[-1])
+            or _is_full(part)
+            or (history and part.extent.last_arrival - group[0].extent.first_arrival > history // 8)
+        ):
+            yield group
+            group, rows, size = [], len(part), part.nbytes
+        group.append(part)
+    if group:
+        yield group
+
+
+def _is_full(part: Part) -> bool:
+    return _is_merged(part) and (2 * len(part) > _MOST_ROWS or 2 * part.nbytes > _MOST_BYTES)

@@ -1,0 +1,110 @@
+"""DuckDB's SQL for reading stored rows. Every column comes out under its slot's name."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import pyarrow as pa
+
+from rgma.language.literals import identifier, text_literal, typed_literal
+from rgma.model.table import Column, Table
+from rgma.store.chunk import Chunk
+from rgma.store.hidden import ORIGIN_POSITION, POSITION, TOMBSTONE, types_of
+from rgma.store.parts import Part, Tail
+from rgma.store.segment import Segment
+from rgma.store.versions import version_sql
+
+_BATCH_ROWS = 122_880  # DuckDB gives each thread a whole batch.
+_BATCH_BYTES = 8 << 20
+
+
+class Scans:
+    """The scans of one query, and the rows in memory that they name."""
+
+    def __init__(self) -> None:
+        self.tables: dict[str, pa.Table] = {}
+        self._row_bytes = 1  # Of the widest rows.
+
+    @property
+    def batch_rows(self) -> int:
+        """How many rows of the result to take at a time."""
+        return max(64, min(_BATCH_ROWS, _BATCH_BYTES // self._row_bytes))
+
+    def rows(self, parts: Sequence[Part], columns: Sequence[Column]) -> str:
+        """Every row of the parts, in their order."""
+        for part in parts:
+            self._row_bytes = max(self._row_bytes, part.nbytes // max(len(part), 1))
+        selects = []
+        for select_list, group in groupby(parts, key=lambda part: _select_list(part, columns)):
+            alike = list(group)
+            if segments := [part for part in alike if isinstance(part, Segment)]:
+                selects.append(f"SELECT {select_list} FROM {_files(segments)}")
+            else:
+                selects.append(self.memory([part.chunk for part in alike if isinstance(part, Tail)], columns))
+        nothing = ", ".join(f"{typed_literal(None, column.type)} AS {column.slot}" for column in columns)
+        return " UNION ALL ".join(selects) or f"SELECT {nothing} WHERE false"
+
+    def memory(self, chunks: Sequence[Chunk], columns: Sequence[Column]) -> str:
+        types = types_of(tuple(columns))
+        batches = [
+            chunk.slice(start, _BATCH_ROWS).project(types)
+            for chunk in chunks
+            for start in range(0, len(chunk), _BATCH_ROWS)
+        ]
+        name = f"rgma_memory_{len(self.tables)}"
+        self.tables[name] = pa.Table.from_batches(batches, pa.schema(types))
+        return f"SELECT * FROM temp.main.{name}"
+
+    def newest(self, parts: Sequence[Part], unique: int, table: Table, columns: Sequence[Column]) -> str:
+        """The latest version of each key. No key is twice in any one of the first `unique` parts."""
+        if len(parts) <= min(unique, 1):
+            return self.rows(parts, columns)
+        keys = [table.by_slot[slot] for slot in table.key]
+        columns = list(dict.fromkeys([*columns, *keys, table.stamp, ORIGIN_POSITION, POSITION]))
+        base = max(parts[:unique], key=len, default=None)
+        if base is None or 4 * sum(map(len, parts)) > 5 * len(base):
+            return self._deduplicated(parts, table, columns)
+        # Most rows are in one part. Probing it against the few others is cheaper than ranking them all.
+        version = f"row({', '.join(version_sql(table))})"
+        same_key = " AND ".join(f"b.{slot} = r.{slot}" for slot in table.key)
+        rest = self._deduplicated([part for part in parts if part is not base], table, columns)
+        return f"""
+            WITH b AS NOT MATERIALIZED (SELECT *, {version} AS v FROM ({self.rows([base], columns)})),
+                 r AS NOT MATERIALIZED (SELECT *, {version} AS v FROM ({rest}))
+            SELECT * EXCLUDE (v) FROM b ANTI JOIN r ON {same_key} AND r.v > b.v UNION ALL
+            SELECT * EXCLUDE (v) FROM r ANTI JOIN b ON {same_key} AND b.v >= r.v
+        """
+
+    def _deduplicated(self, parts: Sequence[Part], table: Table, columns: Sequence[Column]) -> str:
+        newest_first = ", ".join(f"{rank} DESC" for rank in version_sql(table))
+        return (
+            f"SELECT * FROM ({self.rows(parts, columns)}) "
+            f"QUALIFY row_number() OVER (PARTITION BY {', '.join(table.key)} ORDER BY {newest_first}) = 1"
+        )
+
+
+def has_tombstones(parts: Sequence[Part]) -> bool:
+    return any(part.has(TOMBSTONE.slot) for part in parts)
+
+
+def _files(segments: Sequence[Segment]) -> str:
+    for segment in segments:
+        segment.verify()
+    paths = ", ".join(text_literal(str(segment.path)) for segment in segments)
+    return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def _select_list(part: Part, columns: Sequence[Column]) -> str | None:
+    """Neighbouring segments with the same list are read as one."""
+    if isinstance(part, Tail):
+        return None
+    entry, items = part.entry, []
+    for column in columns:
+        if stored := entry.columns.get(column.slot):
+            # DuckDB reads all files as the type of the first, so that type must set them apart.
+            value = f"CAST({identifier(stored.name)} AS {column.type.in_duckdb}) /* {stored.type} */"
+        elif column is POSITION:
+            value = f"file_row_number + {entry.constants[column.slot]}"
+        else:
+            value = typed_literal(entry.constants.get(column.slot), column.type)
+        items.append(f"{value} AS {column.slot}")
+    return ", ".join(items)

@@ -1,0 +1,135 @@
+"""Immutable Parquet files of rows."""
+
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow.parquet as pq
+import xxhash
+
+from rgma.model.errors import PermanentError
+from rgma.store.chunk import Chunk, no_columns
+from rgma.store.hidden import POSITION
+
+_READ_BYTES = 16 << 20
+
+
+class Role(StrEnum):
+    FRESH = "fresh"  # History as a bulk write left it: quick to write, and large.
+    MERGED = "merged"  # History, sorted and compressed.
+    LATEST = "latest"  # A copy of the part of the latest view that is in memory.
+    SPILLED = "spilled"  # A part of the latest view that no longer fits in memory.
+
+
+class Extent(msgspec.Struct, frozen=True):
+    """The stretch of a log that some rows come from. An erasure may have left gaps in it."""
+
+    first: int = 0
+    end: int = 0
+    first_arrival: int = 0
+    last_arrival: int = 0
+
+
+class FileColumn(msgspec.Struct, frozen=True, array_like=True):
+    """A column's name and type when the file was written."""
+
+    name: str
+    type: str
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """What the journal records about a file."""
+
+    file: str
+    role: Role
+    rows: int
+    nbytes: int  # Once decoded.
+    checksum: str
+    columns: dict[str, FileColumn]  # By slot.
+    constants: dict[str, Any]  # As in a `Chunk`.
+    newest_stamp: int  # In microseconds, rounded up.
+    extent: Extent = Extent()
+
+
+class Segment:
+    """A file that the journal does not list is deleted once nobody holds its segment.
+
+    So a failed write needs no cleaning up, and a query can read on while a merge replaces its files.
+    """
+
+    def __init__(self, folder: Path, entry: Entry, *, is_new: bool) -> None:
+        self.entry = entry
+        self.path = folder / entry.file
+        self.checked_at = time.monotonic() if is_new else None
+        self._is_sound = is_new
+        self._deletion: weakref.finalize[..., Segment] | None = None
+        if is_new:
+            self.retire()
+
+    def __len__(self) -> int:
+        return self.entry.rows
+
+    @property
+    def nbytes(self) -> int:
+        return self.entry.nbytes
+
+    @property
+    def extent(self) -> Extent:
+        return self.entry.extent
+
+    def has(self, slot: str) -> bool:
+        return slot in self.entry.columns or slot in self.entry.constants
+
+    def retire(self) -> None:
+        self._deletion = weakref.finalize(self, self.path.unlink, missing_ok=True)
+
+    def keep(self) -> None:
+        if self._deletion:
+            self._deletion.detach()
+
+    def verify(self, *, again: bool = False) -> None:
+        """DuckDB ignores Parquet's own checksums, so a flipped bit would be a wrong answer."""
+        if self._is_sound and not again:
+            return
+        self.checked_at = time.monotonic()
+        try:
+            problem = None if checksum(self.path) == self.entry.checksum else "does not match its checksum"
+        except FileNotFoundError:
+            problem = "is missing"
+        self._is_sound = not problem
+        if problem:
+            name = f"{self.path.parent.name}/{self.path.name}"
+            raise PermanentError("corrupt", f"Segment {name} {problem}. Restore that file from a backup.")
+
+    def chunks(self, slots: Iterable[str], *, encoded: bool = False) -> Iterator[Chunk]:
+        """The rows in the file's order, some megabytes at a time.
+
+        With `encoded`, text comes as dictionaries, which are small and quick to reorder.
+        """
+        self.verify()
+        columns, constants = self.entry.columns, self.entry.constants
+        names = {columns[slot].name: slot for slot in slots if slot in columns}
+        if not names:
+            yield Chunk(no_columns(len(self)), constants)
+            return
+        rows = max(1, _READ_BYTES * len(self) * len(columns) // (len(names) * max(self.nbytes, 1)))
+        with pq.ParquetFile(
+            self.path, read_dictionary=list(names) if encoded else None, pre_buffer=False
+        ) as file:
+            for batch in file.iter_batches(min(rows, len(self)), columns=list(names), use_threads=False):
+                yield Chunk(batch.rename_columns(names), constants)
+                if POSITION.slot in constants:
+                    constants = {**constants, POSITION.slot: constants[POSITION.slot] + len(batch)}
+
+
+def checksum(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    block = bytearray(1 << 20)
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(block):
+            digest.update(memoryview(block)[:size])
+    return digest.hexdigest()

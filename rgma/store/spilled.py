@@ -1,0 +1,51 @@
+"""Merges the files of a latest view that has outgrown memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow as pa
+
+from rgma.language.literals import typed_literal
+from rgma.model.table import Table
+from rgma.store.chunk import Chunk
+from rgma.store.duck import Duck
+from rgma.store.hidden import HIDDEN, POSITION
+from rgma.store.scan import Scans
+from rgma.store.segment import Role, Segment
+from rgma.store.versions import as_stamp
+from rgma.store.writer import ROW_GROUP, write_segment
+
+
+def merge_spilled(
+    duck: Duck, folder: Path, table: Table, files: Sequence[Segment], now: int
+) -> list[Segment]:
+    """One sorted file of the newest versions. DuckDB makes it, since it may not fit in memory."""
+    constants = {
+        slot: value
+        for slot, value in files[0].entry.constants.items()
+        if slot != POSITION.slot and all(file.entry.constants.get(slot) == value for file in files)
+    }
+    hidden = [
+        column for column in HIDDEN if column.slot not in constants and any(f.has(column.slot) for f in files)
+    ]
+    columns = [*table.columns, *hidden]
+    scans = Scans()
+    wanted = ", ".join(column.slot for column in columns)
+    sql = f"SELECT {wanted} FROM ({scans.newest(files, len(files), table, columns)})"
+    if table.latest is not None:
+        floor = as_stamp(now - table.latest, table)
+        sql += f" WHERE {table.stamp.slot} > {typed_literal(floor, table.stamp.type)}"
+    with closing(duck.session()) as session:
+        _, batches = session.read(f"{sql} ORDER BY {', '.join(table.key)}", min(ROW_GROUP, scans.batch_rows))
+        if (first := next(batches, None)) is None:
+            return []
+        return [write_segment(folder, table, Role.SPILLED, _chunks(first, batches, constants))]
+
+
+def _chunks(
+    first: pa.RecordBatch, rest: Iterator[pa.RecordBatch], constants: dict[str, object]
+) -> Iterator[Chunk]:
+    yield Chunk(first, constants)
+    for batch in rest:
+        yield Chunk(batch, constants)

@@ -1,0 +1,59 @@
+"""Turns a write of any size into payloads that one quick commit can publish."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from rgma.model.table import Table
+from rgma.store.cache import WINDOW_BYTES, WindowCache
+from rgma.store.chunk import Chunk
+from rgma.store.commit import Payload
+from rgma.store.log import Log
+from rgma.store.segment import Role
+from rgma.store.writer import write_segment
+
+_JOURNAL_BYTES = 1 << 20  # Above this, a file of its own is quicker than the journal.
+_SEGMENT_ROWS = 1 << 20
+
+
+def stage(log: Log, table: Table, batches: Iterable[pa.RecordBatch], cache: WindowCache) -> list[Payload]:
+    """Blocks. Nothing is published until the payloads are committed."""
+    payloads: list[Payload] = []
+    total = 0
+    for batch in _regrouped(batches):
+        total += batch.nbytes
+        if total <= _JOURNAL_BYTES:
+            payloads.append(batch)
+            continue
+        segment = write_segment(log.folder, table, Role.FRESH, [Chunk(batch, {})])
+        payloads.append(segment)
+        if log.watchers:
+            cache.remember(segment, batch)
+    return payloads
+
+
+def _regrouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The rows in batches of about a segment's size, however the writer had cut them."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        row_bytes = batch.nbytes // max(len(batch), 1) + 1
+        most_rows = max(1, min(_SEGMENT_ROWS, WINDOW_BYTES // row_bytes))
+        for start in range(0, len(batch), most_rows):
+            piece = batch.slice(start, most_rows)
+            rows, size = rows + len(piece), size + len(piece) * row_bytes
+            if held and (rows > _SEGMENT_ROWS or size > WINDOW_BYTES or piece.schema != held[0].schema):
+                yield _joined(held)
+                rows, size = len(piece), len(piece) * row_bytes
+            held.append(piece)
+            if len(held) == 1024:  # Each batch costs some memory of its own, however few its rows.
+                held.append(_joined(held))
+    if held:
+        yield _joined(held)
+
+
+def _joined(held: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Empties the list, so that its batches are freed before the result is written."""
+    batch = held[0] if len(held) == 1 else pa.concat_batches(held)
+    held.clear()
+    return batch

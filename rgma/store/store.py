@@ -1,0 +1,128 @@
+"""The store's front: opens a data folder, and holds a `StoredTable` for each table."""
+
+import asyncio
+import secrets
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from rgma.model.clock import Clock
+from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.storage import disk_errors, sync_folder
+from rgma.model.table import Table
+from rgma.store import journal
+from rgma.store.cache import WINDOW_BYTES, WindowCache
+from rgma.store.commit import Committer, Payload, Row, Write
+from rgma.store.duck import Duck
+from rgma.store.journal import Change, Journal, LogRecord, Receipt
+from rgma.store.latest import LatestView
+from rgma.store.log import Log
+from rgma.store.parts import Part
+from rgma.store.segment import Role, Segment
+from rgma.store.stored import StoredTable
+from rgma.store.upkeep import Upkeep
+
+
+class Store:
+    def __init__(self, folder: Path, clock: Clock, *, query_memory_mb: int, latest_memory_mb: float) -> None:
+        self._segments = folder / "segments"
+        self.scratch = folder / "scratch"
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        for made in (self._segments, self.scratch):
+            made.mkdir(exist_ok=True)
+        self.journal = Journal(folder / "journal.sqlite")
+        sync_folder(folder)
+        self.clock = clock
+        self.duck = Duck(self._segments, self.scratch, query_memory_mb)
+        self.cache = WindowCache(2 * WINDOW_BYTES)
+        self.tables: dict[str, StoredTable] = {}
+        self.upkeep = Upkeep(self.tables, self.journal, self.cache, clock)
+        self._committer = Committer(self.journal, clock)
+        self._latest_budget = int(latest_memory_mb * 2**20)
+
+    async def open(self, tables: Iterable[Table], dropped: Collection[str]) -> None:
+        """Recover. Rows are deleted only on a recorded DROP, never because their table is unknown."""
+        definitions = {table.id: table for table in tables}
+        tails: dict[str, list[Part]] = defaultdict(list)
+        for log, tail in self.journal.tails():
+            tails[log].append(tail)
+        for record in self.journal.logs():
+            if record.table_id in dropped:
+                await self.journal.commit(journal.remove_log(record.id))
+                shutil.rmtree(self._segments / record.id, ignore_errors=True)
+            elif table := definitions.pop(record.table_id, None):
+                stored = self._adopt(record, table, tails[record.id])
+                for orphan in set(stored.log.folder.glob("*.parquet")) - {file.path for file in stored.files}:
+                    orphan.unlink()
+        for table in definitions.values():
+            raise PermanentError(
+                "corrupt",
+                f"The journal has no log for table {table.name}. Restore the whole folder from a backup.",
+            )
+        self.upkeep.start()
+
+    async def close(self) -> None:
+        await self._committer.finish()
+        await self.upkeep.stop()
+        self.journal.close()
+        self.duck.close()
+
+    def _adopt(self, record: LogRecord, table: Table, tails: Sequence[Part]) -> StoredTable:
+        folder = self._segments / record.id
+        files = [Segment(folder, entry, is_new=False) for entry in self.journal.entries(record.id)]
+        history = [file for file in files if file.entry.role in (Role.FRESH, Role.MERGED)]
+        log = Log(record, table, folder, sorted([*history, *tails], key=lambda part: part.extent.first))
+        view = None
+        if table.key:
+            view = LatestView(log, files, record.latest_end, self.journal, self.cache, self._latest_budget)
+        stored = self.tables[table.id] = StoredTable(log, view, self.journal, self.clock, self.duck)
+        if view:
+            log.watchers.add(partial(self.upkeep.follow, stored))
+        return stored
+
+    def __getitem__(self, table: Table) -> StoredTable:
+        try:
+            return self.tables[table.id]
+        except KeyError:
+            raise PermanentError("unknown_table", f"Table {table.name} was dropped.") from None
+
+    async def create(self, table: Table) -> None:
+        record = LogRecord(secrets.token_hex(8), table.id)
+        with disk_errors():
+            (self._segments / record.id).mkdir()
+            await asyncio.to_thread(sync_folder, self._segments)
+        await self.journal.commit([journal.add_log(record)])
+        self._adopt(record, table, [])
+
+    async def drop(self, table: Table) -> None:
+        stored = self.tables.pop(table.id)
+        log = stored.log
+        log.dropped = True
+        log.notify()
+        await self.journal.commit([])  # Waits for a commit of its rows that is under way.
+        async with log.rewriting, stored.latest.changing if stored.latest else asyncio.Lock():
+            await self.journal.commit(journal.remove_log(log.id))
+            for file in stored.files:
+                file.retire()
+            # Queries that are still running hold their own files.
+            log.parts.clear()
+            log.watchers.clear()
+            if stored.latest:
+                stored.latest.clear()
+
+    def append(
+        self, log: Log, payloads: Sequence[Payload], constants: Row, receipt: Receipt | None
+    ) -> "asyncio.Future[None]":
+        """Publish rows, all or none. The future is done once they are on disk."""
+        if self.upkeep.is_behind:
+            raise TemporaryError(
+                "busy", "Rows are arriving faster than the node can file them. Retry shortly."
+            )
+        done = asyncio.get_running_loop().create_future()
+        self._committer.submit(Write(log, payloads, constants, receipt, done))
+        return done
+
+    def recording(self, receipt: Receipt | None) -> list[Change]:
+        return [journal.add_receipt(receipt, self.clock.now())] if receipt else []

@@ -1,0 +1,118 @@
+"""Which version of a key is the latest, and the order of keys."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rgma.bulk.types import arrow_type
+from rgma.model.table import Column, Table
+from rgma.model.types import Kind
+from rgma.model.values import MICROSECOND_RANGE, NANOSECOND_RANGE
+from rgma.store.chunk import Chunk
+from rgma.store.hidden import ORIGIN_POSITION, POSITION
+
+
+def version_sql(table: Table) -> list[str]:
+    """Versions order by timestamp, then by arrival, which within a log is by position.
+
+    A tombstone borrows both from the row that it retires, so it lands just above that row and
+    below any version that the DELETE did not see.
+    """
+    return [table.stamp.slot, f"coalesce({ORIGIN_POSITION.slot}, {POSITION.slot})", POSITION.slot]
+
+
+def _version_order(chunk: Chunk, table: Table) -> Iterator[np.ndarray]:
+    """`version_sql`, as arrays."""
+    yield stamps(chunk, table)
+    if chunk.has(ORIGIN_POSITION.slot):
+        yield np.asarray(pc.coalesce(chunk.column(ORIGIN_POSITION.slot, pa.int64()), chunk.positions()))
+    yield chunk.positions()
+
+
+def stamps(chunk: Chunk, table: Table) -> np.ndarray:
+    """Each row's timestamp, in its column's unit."""
+    return np.asarray(chunk.column(table.stamp.slot, arrow_type(table.stamp.type)).view(pa.int64()))
+
+
+def values_of(chunk: Chunk, column: Column) -> list[Any]:
+    return stored_values(chunk.column(column.slot, arrow_type(column.type)))
+
+
+def stored_values(array: pa.Array) -> list[Any]:
+    if pa.types.is_temporal(array.type):
+        array = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+    return list(array.to_pylist())
+
+
+def as_stamp(microseconds: int, table: Table) -> int:
+    """A time in the unit of the table's timestamps, or the nearest that they can hold."""
+    if table.stamp.type.kind is Kind.TIMESTAMP_NS:
+        return min(max(microseconds * 1000, NANOSECOND_RANGE[0]), NANOSECOND_RANGE[-1])
+    return min(max(microseconds, MICROSECOND_RANGE[0]), MICROSECOND_RANGE[-1])
+
+
+def unexpired(latest: Chunk, table: Table, now: int) -> Chunk:
+    if table.latest is None or not len(latest):
+        return latest
+    kept = np.flatnonzero(stamps(latest, table) > as_stamp(now - table.latest, table))
+    return latest if len(kept) == len(latest) else latest.take(kept)
+
+
+def newest_per_key(chunk: Chunk, table: Table) -> Chunk:
+    """The latest version of each key, with the keys in the order of their first rows."""
+    if not len(chunk):
+        return chunk
+    codes, keys = _key_codes([chunk.column(slot, arrow_type(table.by_slot[slot].type)) for slot in table.key])
+    if keys == len(chunk):
+        return chunk
+    rows = np.arange(len(chunk))
+    for rank in _version_order(chunk, table):
+        rank = rank if len(rows) == len(chunk) else rank[rows]
+        best = np.full(keys, np.iinfo(np.int64).min)
+        np.maximum.at(best, codes, rank)
+        leading = np.flatnonzero(rank == best[codes])
+        rows, codes = rows[leading], codes[leading]
+        if len(rows) == keys:
+            break
+    newest = np.empty(keys, np.int64)
+    newest[codes] = rows
+    return chunk.take(newest)
+
+
+def _key_codes(columns: Sequence[pa.Array]) -> tuple[np.ndarray, int]:
+    """Number the distinct keys in order of appearance. Gives each row's number, and their count."""
+    encoded = _canonical(columns[0]).dictionary_encode()
+    for column in columns[1:]:
+        part = _canonical(column).dictionary_encode()
+        pairs = np.asarray(encoded.indices).astype(np.int64) * len(part.dictionary) + np.asarray(part.indices)
+        encoded = pa.array(pairs).dictionary_encode()
+    return np.asarray(encoded.indices), len(encoded.dictionary)
+
+
+def _canonical(column: pa.Array) -> pa.Array:
+    """Arrow hashes bits, but to SQL both zeros are one key, and so are all NaNs."""
+    if not pa.types.is_floating(column.type):
+        return column
+    values = np.asarray(column)
+    return pa.array(np.where(np.isnan(values), np.nan, values + 0.0))
+
+
+def key_order(keys: Sequence[pa.Array], times: np.ndarray) -> np.ndarray:
+    """The row numbers sorted by key, then time. Sorts small ranks, which is much faster than text."""
+    in_time_order = bool(np.all(times[:-1] <= times[1:]))
+    order = None if in_time_order else np.argsort(times, kind="stable")
+    for key in reversed(keys):
+        encoded = key.dictionary_encode()
+        ranks = np.asarray(pc.rank(encoded.dictionary)) - 1
+        # NumPy's stable sort of 16-bit numbers is a radix sort, so take the ranks 16 bits at a time.
+        for shift in range(0, (len(ranks) - 1).bit_length(), 16):
+            digits = (ranks >> shift).astype(np.uint16)[np.asarray(encoded.indices)]
+            order = (
+                np.argsort(digits, kind="stable")
+                if order is None
+                else order[digits[order].argsort(kind="stable")]
+            )
+    return np.arange(len(times)) if order is None else order

@@ -1,0 +1,127 @@
+"""Writes segment files, and chooses their encodings."""
+
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rgma.model.storage import disk_errors, sync_folder
+from rgma.model.table import Table
+from rgma.model.types import Kind
+from rgma.store.chunk import Chunk
+from rgma.store.hidden import HIDDEN
+from rgma.store.segment import Entry, Extent, FileColumn, Role, Segment, checksum
+from rgma.store.versions import stamps
+
+ROW_GROUP = 65_536  # What DuckDB reads to find one key in a sorted segment.
+_ROWS_WORTH_A_TRIAL = 4096
+_DICTIONARY = "dictionary"
+
+
+def write_segment(
+    folder: Path,
+    table: Table,
+    role: Role,
+    chunks: Iterable[Chunk],
+    extent: Extent = Extent(),  # noqa: B008
+    nbytes: int | None = None,
+) -> Segment:
+    """Write chunks that have the same slots and constants to a new file, durably.
+
+    The file is an orphan until the journal records it. Its columns have their SQL names, for other
+    programs that read it.
+    """
+    chunks = iter(chunks)
+    first = next(chunks)
+    known = {column.slot: column for column in (*table.columns, *HIDDEN)}
+    columns = {
+        slot: FileColumn(_file_name(known[slot].name), str(first.batch.schema.field(slot).type))
+        for slot in known
+        if first.varies(slot)
+    }
+    names = {slot: column.name for slot, column in columns.items()}
+    sample = first.batch.select(list(names)).rename_columns(names)
+    options = _quick(sample, names.get(table.stamp.slot)) if role is Role.FRESH else _small(sample)
+    path = folder / f"{role}-{secrets.token_hex(8)}.parquet"
+    rows, decoded, newest = 0, 0, 0
+    try:
+        with disk_errors():
+            with pq.ParquetWriter(path, sample.schema, store_schema=False, **options) as writer:
+                for chunk in chain([first], chunks):
+                    batch = chunk.batch.select(list(names)).rename_columns(names)
+                    writer.write_batch(batch, row_group_size=ROW_GROUP * (4 if role is Role.FRESH else 1))
+                    rows, decoded = rows + len(batch), decoded + batch.nbytes
+                    newest = max(newest, _newest_stamp(chunk, table))
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+            sync_folder(folder)
+            constants = dict(first.constants)
+            entry = Entry(
+                path.name, role, rows, nbytes or decoded, checksum(path), columns, constants, newest, extent
+            )
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return Segment(folder, entry, is_new=True)
+
+
+def _file_name(name: str) -> str:
+    """A real column of this name would hide DuckDB's row numbers. No user's column starts with Rgma."""
+    return f"Rgma_{name}" if name.lower() == "file_row_number" else name
+
+
+def _newest_stamp(chunk: Chunk, table: Table) -> int:
+    if not chunk.varies(table.stamp.slot):
+        return int(chunk.constants.get(table.stamp.slot, 0))
+    newest = int(np.max(stamps(chunk, table), initial=0))
+    return newest // 1000 + 1 if table.stamp.type.kind is Kind.TIMESTAMP_NS else newest
+
+
+def _quick(sample: pa.RecordBatch, stamp: str | None) -> dict[str, Any]:
+    """A writer waits for this file, and a merge soon replaces it."""
+    return {
+        "compression": "none",
+        "use_dictionary": [field.name for field in sample.schema if pa.types.is_string(field.type)],
+        "write_statistics": [stamp] if stamp else False,
+        "write_batch_size": 16_384,
+    }
+
+
+def _small(sample: pa.RecordBatch) -> dict[str, Any]:
+    sample = sample.slice(0, ROW_GROUP)
+    return _encoded({name: _best_encoding(sample.select([name])) for name in sample.schema.names})
+
+
+def _encoded(encodings: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "compression": "zstd",
+        "use_dictionary": [name for name, encoding in encodings.items() if encoding == _DICTIONARY],
+        "column_encoding": {
+            name: encoding for name, encoding in encodings.items() if encoding != _DICTIONARY
+        },
+        "write_batch_size": 16_384,
+    }
+
+
+def _best_encoding(sample: pa.RecordBatch) -> str:
+    """Counters, gauges and times each have their own best encoding, so try the likely ones."""
+    field = sample.schema.field(0)
+    if pa.types.is_floating(field.type):
+        rival = "BYTE_STREAM_SPLIT"
+    elif pa.types.is_integer(field.type) or pa.types.is_temporal(field.type):
+        rival = "DELTA_BINARY_PACKED"
+    else:
+        return _DICTIONARY
+
+    def size(encoding: str) -> int:
+        sink = pa.MockOutputStream()
+        pq.write_table(pa.table(sample), sink, **_encoded({field.name: encoding}))
+        return int(sink.size())
+
+    return min(_DICTIONARY, rival, key=size) if len(sample) >= _ROWS_WORTH_A_TRIAL else rival

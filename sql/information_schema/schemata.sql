@@ -1,0 +1,4 @@
+-- The virtual databases.
+CREATE TABLE schemata (
+  schema_name TEXT  -- Its name.
+)

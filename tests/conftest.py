@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from harness import NodeProcess
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _home_of_its_own(tmp_path_factory):
+    """No test finds the developer's own node or spools."""
+    home = tmp_path_factory.mktemp("home")
+    for kind in ("DATA_HOME", "STATE_HOME", "CACHE_HOME", "CONFIG_HOME", "RUNTIME_DIR"):
+        os.environ[f"XDG_{kind}"] = str(home / kind.lower())
+    for name in ("RGMA_URL", "RGMA_TOKEN"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def node(tmp_path_factory, _home_of_its_own):
+    """A node that tests share, so each needs table names of its own."""
+    with NodeProcess(tmp_path_factory.mktemp("shared") / "data") as node:
+        yield node
+
+
+@pytest.fixture
+def own_node(tmp_path):
+    with NodeProcess(tmp_path / "data") as node:
+        yield node

@@ -1,0 +1,137 @@
+"""Real nodes for tests, and a plain HTTP client for them."""
+
+import http.client
+import json
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+
+RGMA = str(Path(sys.executable).with_name("rgma"))
+ARROW = "application/vnd.apache.arrow.stream"
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self):
+        return json.loads(self.body, parse_constant=lambda name: 1 / 0)
+
+    @property
+    def error(self):
+        assert self.status >= 400, self.body
+        return self.json()["error"]
+
+
+def arrow_bytes(table, **options):
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write(table)
+    return sink.getvalue().to_pybytes()
+
+
+class Http:
+    """Talks to the node at `url` with `token`, without the product's own client."""
+
+    url: str
+    token: str
+
+    def open(self, method, path, body=None, headers=None):
+        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=60)
+        headers = {"Authorization": f"Bearer {self.token}", "Connection": "close", **(headers or {})}
+        body = body.encode() if isinstance(body, str) else body
+        connection.request(
+            method, path, body, {name: value for name, value in headers.items() if value is not None}
+        )
+        return connection.getresponse()
+
+    def request(self, method, path, body=None, headers=None):
+        with self.open(method, path, body, headers) as response:
+            return Reply(response.status, response.headers, response.read())
+
+    def post(self, sql, params=None, query="", headers=None):
+        if params is not None:
+            sql = json.dumps({"sql": sql, "params": params})
+            headers = {"Content-Type": "application/json", **(headers or {})}
+        return self.request("POST", f"/sql?{query}" if query else "/sql", sql, headers)
+
+    def sql(self, sql, params=None):
+        reply = self.post(sql, params)
+        assert reply.status == 200, f"{sql[:300]}: {reply.body}"
+        return reply.json()
+
+    def rows(self, sql, params=None):
+        return self.sql(sql, params)["rows"]
+
+    def value(self, sql, params=None):
+        [[value]] = self.rows(sql, params)
+        return value
+
+    def arrow(self, sql, params=None):
+        reply = self.post(sql, params, "format=arrow")
+        assert reply.status == 200, f"{sql[:300]}: {reply.body}"
+        return pa.ipc.open_stream(reply.body).read_all()
+
+    def bulk(self, name, table, headers=None):
+        return self.request(
+            "POST", f"/bulk/{name}", arrow_bytes(table), {"Content-Type": ARROW, **(headers or {})}
+        )
+
+    def load(self, name, table):
+        reply = self.bulk(name, table)
+        assert reply.status == 200, reply.body
+
+
+class NodeProcess(Http):
+    """`rgma serve` on a free loopback port, which it keeps over restarts."""
+
+    def __init__(self, data, *arguments, config=None, command=(RGMA,)):
+        self.data = Path(data)
+        self.command = [*command, "serve", "--data", str(data), *arguments]
+        self.url = "http://127.0.0.1:0"
+        self.process = None
+        self.log = self.data.with_suffix(".log")
+        if config:
+            self.data.with_suffix(".toml").write_text(config)
+            self.command += ["--config", str(self.data.with_suffix(".toml"))]
+
+    def start(self):
+        with self.log.open("a") as log:
+            command = [*self.command, "--listen", urlsplit(self.url).netloc]
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        banner = self.process.stdout.readline()
+        assert banner, self.log.read_text()
+        self.url = banner.split()[-1]
+        self.token = (self.data / "owner.token").read_text().strip()
+        return self
+
+    def stop(self):
+        assert self._end(signal.SIGTERM) in (0, None), self.log.read_text()
+
+    def kill(self):
+        self._end(signal.SIGKILL)
+
+    def _end(self, number):
+        if self.process is None:
+            return None
+        process, self.process = self.process, None
+        process.send_signal(number)
+        try:
+            process.communicate(timeout=30)
+        finally:
+            process.kill()
+        return process.returncode
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.stop()
+        assert "Traceback" not in self.log.read_text(), self.log.read_text()

@@ -63,14 +63,21 @@ def arrow_type(column_type: ColumnType) -> pa.DataType:
 def per_schema(function: Callable[[pa.Schema], T]) -> Callable[[pa.Schema], T]:
     """Cache by a schema's bytes: `==` on schemas ignores the metadata that names SQL types."""
     results: dict[bytes, T] = {}
+    last: tuple[pa.Schema, T] | None = None
 
     @wraps(function)
     def cached(schema: pa.Schema) -> T:
+        nonlocal last
+        if (known := last) and schema.equals(
+            known[0], True
+        ):  # Arrow sees at once that it is the same object.
+            return known[1]
         key = schema.serialize().to_pybytes()
         if (result := results.get(key)) is None:
             if len(results) >= _SCHEMAS_KEPT:
                 results.clear()
             result = results[key] = function(schema)
+        last = schema, result
         return result
 
     return cached

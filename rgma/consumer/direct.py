@@ -1,52 +1,76 @@
 """Answers a simple query from the latest view in memory."""
 
 import asyncio
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from rgma.language.literals import Parameter
 from rgma.language.mask import mask
-from rgma.mediator.simple import Projection, pinned_key
+from rgma.mediator.simple import Projection, SimpleSelect, pinned_key
 from rgma.model.predicate import ALWAYS, Predicate
-from rgma.model.table import Table
 from rgma.store.chunk import Chunk
 from rgma.store.hidden import TOMBSTONE
+from rgma.store.latest import State
 from rgma.store.store import Store
 from rgma.store.versions import unexpired
 
 _ROWS_ON_THE_LOOP = 16_384
+_MOST_PROJECTIONS = 16
 
 
-async def read_latest(
-    store: Store, table: Table, projection: Projection, predicate: Predicate
-) -> pa.RecordBatch | None:
-    """None if the view has spilled to disk."""
-    view = store[table].latest
-    assert view
-    if pinned := pinned_key(predicate, table):
-        key, asks_more = pinned
-        rows = view.find_now(key)
-        if rows is None and (rows := await view.find(key)) is None:
+class DirectRead:
+    def __init__(self, store: Store, select: SimpleSelect) -> None:
+        view = store[select.table].latest
+        assert select.projection and view
+        self._select = select
+        self._projection = select.projection
+        self._view = view
+        self._clock = store.clock
+
+    def look_up(self, parameters: Sequence[Parameter]) -> pa.RecordBatch | None:
+        """The answer to a plain look-up of one key, if it is to hand. Never waits."""
+        if (key := self._select.key(parameters)) is None or (found := self._view.find_now(key)) is None:
             return None
-        predicate = predicate if asks_more else ALWAYS
-    else:
-        state = await view.current()
+        rows, number = found
+        if rows is self._view.state.rows and self._is_all_live(rows):
+            return self._projected(self._view.state).slice(number, 1)
+        return self._selected(rows.slice(number, 1), ALWAYS)
+
+    async def read(self, parameters: Sequence[Parameter]) -> pa.RecordBatch | None:
+        """None if it takes DuckDB: the condition is not simple, or the view has spilled to disk."""
+        if (predicate := self._select.predicate(parameters)) is None:
+            return None
+        if key := pinned_key(predicate, self._select.table):
+            found = self._view.find_now(key) or await self._view.find(key)
+            return found and self._selected(found[0].slice(found[1], 1), predicate)
+        state = await self._view.current()
         if state.spilled:
             return None
-        rows = state.rows
-    if predicate is ALWAYS and table.latest is None and not rows.has(TOMBSTONE.slot):
-        return project(rows, projection)
-    if len(rows) <= _ROWS_ON_THE_LOOP:
-        return _select(rows, table, projection, predicate, store.clock.now())
-    return await asyncio.to_thread(_select, rows, table, projection, predicate, store.clock.now())
+        if predicate is ALWAYS and self._is_all_live(state.rows):
+            return self._projected(state)
+        if len(state.rows) <= _ROWS_ON_THE_LOOP:
+            return self._selected(state.rows, predicate)
+        return await asyncio.to_thread(self._selected, state.rows, predicate)
 
+    def _is_all_live(self, rows: Chunk) -> bool:
+        return self._select.table.latest is None and not rows.has(TOMBSTONE.slot)
 
-def _select(
-    rows: Chunk, table: Table, projection: Projection, predicate: Predicate, now: int
-) -> pa.RecordBatch:
-    if predicate is not ALWAYS:
-        rows = rows.take(np.flatnonzero(mask(predicate, rows.column, len(rows))))
-    return project(unexpired(rows.without_tombstones(), table, now), projection)
+    def _projected(self, state: State) -> pa.RecordBatch:
+        """Kept with the state, and so freed with it."""
+        if (batch := state.derived.get(self)) is None:
+            if len(state.derived) >= _MOST_PROJECTIONS:
+                state.derived.clear()
+            batch = state.derived[self] = project(state.rows, self._projection)
+        return batch
+
+    def _selected(self, rows: Chunk, predicate: Predicate) -> pa.RecordBatch:
+        if predicate is not ALWAYS:
+            rows = rows.take(np.flatnonzero(mask(predicate, rows.column, len(rows))))
+        return project(
+            unexpired(rows.without_tombstones(), self._select.table, self._clock.now()), self._projection
+        )
 
 
 def project(rows: Chunk, projection: Projection) -> pa.RecordBatch:

@@ -41,6 +41,13 @@ class Activity:
         self._running[record.id] = record
         return record
 
+    def note(self, principal: Principal, sql: str, rows: int) -> None:
+        """Record a query that took no time worth measuring."""
+        now = self._clock.now()
+        self._finished.append(
+            QueryRecord(next(self._ids), principal, sql[:_LONGEST_SQL], now, now, "done", rows)
+        )
+
     def finish(self, record: QueryRecord, outcome: int | BaseException) -> None:
         """`outcome` is the number of rows, or what stopped the query."""
         record.finished = self._clock.now()

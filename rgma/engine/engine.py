@@ -25,7 +25,8 @@ from rgma.engine.publishing import Publishing, decoding_gate
 from rgma.engine.reads import Query, Reads
 from rgma.engine.writers import Writers
 from rgma.language import statements as s
-from rgma.language.conditions import declared_predicate
+from rgma.language.conditions import declared_predicate, lift_literals
+from rgma.language.inserts import scan_insert
 from rgma.language.literals import check_parameter_count
 from rgma.language.parser import parse
 from rgma.model.caller import Principal, check_producer_id
@@ -38,7 +39,9 @@ from rgma.producer.on_demand import Measure, declared_table
 from rgma.store.journal import Reply
 from rgma.store.store import Store
 
-_CHARACTERS_ON_THE_LOOP = 8192
+# Characters that take about a millisecond, which is less than a thread would be worth.
+_SCANNED_ON_THE_LOOP = 128 << 10
+_PARSED_ON_THE_LOOP = 4 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,21 +92,19 @@ class Engine:
         self.catalog.close()
 
     async def execute(self, call: Call) -> Outcome:
-        if (rows := await self._reads.by_shape(call)) is not None:
+        sql = call.sql
+        lifted = not call.parameters and lift_literals(sql)
+        if lifted and (rows := await self._reads.by_shape(call, *lifted)) is not None:
             return rows
-        if len(call.sql) <= _CHARACTERS_ON_THE_LOOP:
-            statement = parse(call.sql)
-        else:
-            async with self._decoding:
-                statement = await asyncio.to_thread(parse, call.sql)
+        statement: s.Statement | None = scan_insert(sql) if len(sql) <= _SCANNED_ON_THE_LOOP else None
+        if statement is None:
+            statement = parse(sql) if len(sql) <= _PARSED_ON_THE_LOOP else await self._parse_long(sql)
         check_parameter_count(s.parameter_count(statement), len(call.parameters))
+        if type(statement) is s.Insert and call.write_id is None and not call.read_only:
+            return await self._publishing.insert(call, statement)  # It is safe to cancel, so needs no task.
         if isinstance(statement, s.Write):
             if call.read_only:
                 raise PermanentError("method_not_allowed", "GET only reads. Send this statement with POST.")
-            if type(statement) is s.Insert and call.write_id is None:
-                return await self._publishing.insert(
-                    call, statement
-                )  # It is safe to cancel, so needs no task.
             return await self._writers.once(call, partial(self._write, call, statement))
         schema = self.catalog.schema
         match statement:
@@ -118,6 +119,10 @@ class Engine:
                 return system.describe(schema.relation(name))
             case s.ShowTables(vdb):
                 return system.show_tables(schema, vdb)
+
+    async def _parse_long(self, sql: str) -> s.Statement:
+        async with self._decoding:
+            return await asyncio.to_thread(parse, sql)
 
     async def _write(self, call: Call, statement: s.Write) -> Reply:
         match statement:

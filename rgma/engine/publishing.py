@@ -33,7 +33,8 @@ from rgma.store.segment import Extent, Segment
 from rgma.store.staging import stage
 from rgma.store.store import Store
 
-_CELLS_ON_THE_LOOP = 128
+_FEW_CELLS = 256  # Below this, Python is quicker than a call to Arrow for each column.
+_CELLS_ON_THE_LOOP = 8192
 _EXPRESSIONS_AT_A_TIME = 500
 
 
@@ -56,16 +57,19 @@ class Publishing:
     async def insert(self, call: Call, insert: Insert) -> Reply:
         admission, cells = self._admission(call, insert.name), insert.cells
         columns = values.target_columns(admission.table, insert.columns, len(cells))
-        is_small = len(cells) * len(cells[0].values) <= _CELLS_ON_THE_LOOP
+        count = len(cells) * len(cells[0][0])
         if not insert.is_literal:
             arguments = insert, columns, call.parameters, iter(await self._evaluate(call, insert))
+            is_few = count <= _FEW_CELLS
             cells = (
                 values.resolved(*arguments)
-                if is_small
+                if is_few
                 else await asyncio.to_thread(values.resolved, *arguments)
             )
-        if is_small:
+        if count <= _FEW_CELLS:
             payloads: Sequence[Payload] = [admission.rows(values.as_rows(cells, columns))]
+        elif count <= _CELLS_ON_THE_LOOP:
+            payloads = list(admission.batches([values.as_batch(cells, columns)]))
         else:
             async with self._decoding:
                 payloads = await asyncio.to_thread(

@@ -8,23 +8,22 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from rgma.catalog.catalog import Catalog
-from rgma.consumer.direct import read_latest
+from rgma.consumer.direct import DirectRead
 from rgma.consumer.queries import Queries, Rows
 from rgma.consumer.sources import Snapshot, Sources
 from rgma.engine.activity import Activity, QueryRecord
 from rgma.engine.call import Call
-from rgma.language.conditions import lift_literals
 from rgma.language.literals import Parameter
 from rgma.language.parser import parse
 from rgma.language.statements import Explain, Select
 from rgma.mediator.mediator import Mediator, Route
 from rgma.mediator.plan import Plan
-from rgma.mediator.simple import SimpleSelect
 from rgma.model.errors import RgmaError
 from rgma.store.segment import Segment
 from rgma.store.store import Store
 
 _MOST_SHAPES = 1024
+_LONGEST_SHAPE = 16_384
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +43,7 @@ class Reads:
         self._queries = queries
         self._activity = activity
         self._mediator = Mediator(catalog.schema)
-        self._shapes: dict[str, SimpleSelect | None] = {}
+        self._shapes: dict[str, DirectRead | None] = {}
 
     def _current_mediator(self) -> Mediator:
         if self._mediator.schema is not self._catalog.schema:
@@ -55,11 +54,8 @@ class Reads:
         mediator = self._current_mediator()
         return mediator.known(select.sql) or await asyncio.to_thread(mediator.route, select.sql)
 
-    async def by_shape(self, call: Call) -> pa.RecordBatch | None:
+    async def by_shape(self, call: Call, shape: str, literals: Sequence[Parameter]) -> pa.RecordBatch | None:
         """Answer from the latest view without parsing, if a query of this shape has been planned."""
-        if call.parameters or (lifted := lift_literals(call.sql)) is None:
-            return None
-        shape, literals = lifted
         self._current_mediator()
         shapes = self._shapes
         if shape not in shapes:
@@ -67,25 +63,23 @@ class Reads:
                 shapes.clear()
             direct = None
             with suppress(RgmaError):  # The statement itself will give the better message.
-                if isinstance(select := parse(shape), Select):
-                    direct = (await self.route(select)).direct
+                if isinstance(select := parse(shape), Select) and (
+                    simple := (await self.route(select)).direct
+                ):
+                    direct = DirectRead(self._store, simple)
             shapes[shape] = direct
-        return await self._directly(call, shapes[shape], literals)
+        if (direct := shapes[shape]) is None:
+            return None
+        rows = direct.look_up(literals)
+        if rows is not None or (rows := await direct.read(literals)) is not None:
+            self._activity.note(call.principal, call.sql, len(rows))
+        return rows
 
     async def select(self, call: Call, select: Select) -> pa.RecordBatch | Query:
         route = await self.route(select)
-        rows = await self._directly(call, route.direct, call.parameters)
+        is_direct = route.direct and len(select.sql) <= _LONGEST_SHAPE
+        rows = await self.by_shape(call, select.sql, call.parameters) if is_direct else None
         return Query(self.running(call, route.plan)) if rows is None else rows
-
-    async def _directly(
-        self, call: Call, select: SimpleSelect | None, parameters: Sequence[Parameter]
-    ) -> pa.RecordBatch | None:
-        if select is None or select.projection is None or (predicate := select.predicate(parameters)) is None:
-            return None
-        rows = await read_latest(self._store, select.table, select.projection, predicate)
-        if rows is not None:
-            self._activity.finish(self._activity.begin(call.principal, call.sql), len(rows))
-        return rows
 
     @asynccontextmanager
     async def running(self, call: Call, plan: Plan) -> AsyncIterator[tuple[Rows, QueryRecord]]:

@@ -15,6 +15,8 @@ from rgma.model.values import as_text
 from rgma.store.commit import Row
 from rgma.store.versions import stored_values
 
+_NEED_QUOTES = frozenset({*TEXTS, Kind.BLOB})
+
 
 def target_columns(table: Table, names: tuple[str, ...] | None, given: int) -> tuple[Column, ...]:
     columns = table.columns if names is None else table.writable(names)
@@ -30,7 +32,7 @@ def target_columns(table: Table, names: tuple[str, ...] | None, given: int) -> t
 
 
 def expressions(insert: Insert) -> Iterator[Expression]:
-    return (value for cells in insert.cells for value in cells.values if isinstance(value, Expression))
+    return (value for values, _ in insert.cells for value in values if isinstance(value, Expression))
 
 
 def resolved(
@@ -52,39 +54,36 @@ def resolved(
         return value
 
     return [
-        Cells([resolve(value, column, row) for row, value in enumerate(cells.values)], cells.first_unquoted)
-        for cells, column in zip(insert.cells, columns, strict=True)
+        ([resolve(value, column, row) for row, value in enumerate(values)], first_unquoted)
+        for (values, first_unquoted), column in zip(insert.cells, columns, strict=True)
     ]
 
 
 def as_rows(cells: Sequence[Cells], columns: Sequence[Column]) -> list[Row]:
-    _check_quotes(cells, columns)
+    pairs = _checked(cells, columns)
     return [
-        {
-            column.slot: column.coerce(given.values[row], row)
-            for given, column in zip(cells, columns, strict=True)
-        }
-        for row in range(len(cells[0].values))
+        {column.slot: column.coerce(values[row], row) for values, column in pairs}
+        for row in range(len(pairs[0][0]))
     ]
 
 
 def as_batch(cells: Sequence[Cells], columns: Sequence[Column]) -> pa.RecordBatch:
-    _check_quotes(cells, columns)
     return pa.record_batch(
-        {c.slot: coerce_values(given.values, c) for given, c in zip(cells, columns, strict=True)}
+        {column.slot: coerce_values(values, column) for values, column in _checked(cells, columns)}
     )
 
 
-_NEED_QUOTES = frozenset({*TEXTS, Kind.BLOB})
-
-
-def _check_quotes(cells: Sequence[Cells], columns: Sequence[Column]) -> None:
-    for (values, row), column in zip(cells, columns, strict=True):
-        if row is not None and column.type.kind in _NEED_QUOTES:
+def _checked(cells: Sequence[Cells], columns: Sequence[Column]) -> list[tuple[Sequence[Any], Column]]:
+    """Each column with its values. Text needs its quotes, or 0870 could pass for 870."""
+    pairs = []
+    for (values, unquoted), column in zip(cells, columns, strict=True):
+        if unquoted is not None and column.type.kind in _NEED_QUOTES:
             message = (
-                f"{values[row]!s:.80} does not fit column {column.name} {column.type}: put it in quotes."
+                f"{values[unquoted]!s:.80} does not fit column {column.name} {column.type}: put it in quotes."
             )
-            raise PermanentError("invalid_value", message, row)
+            raise PermanentError("invalid_value", message, unquoted)
+        pairs.append((values, column))
+    return pairs
 
 
 def one_row(result: pa.RecordBatch | None, expressions: int) -> list[pa.Array]:

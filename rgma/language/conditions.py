@@ -83,7 +83,7 @@ class Conditions:
             if type(left) is not exp.Column:
                 left, right, op = right, left, _MIRRORED[op]
             column = self.column(left)
-            return Compare(column, op, _stored(self._constant(right), column))
+            return Compare(column, op, comparand(self._constant(right), column))
         if kind is exp.Paren:
             return self.predicate(node.this)
         if kind is exp.And or kind is exp.Or:
@@ -103,6 +103,17 @@ class Conditions:
             return And((Compare(column, ">=", low), Compare(column, "<=", high)))
         raise NotSimpleError
 
+    def pins(self, node: Any) -> dict[Column, int] | None:
+        """If a condition only sets columns equal to parameters, each column's index among the parameters."""
+        pins: dict[Column, int] = {}
+        for test in node.flatten() if type(node) is exp.And else [node]:
+            if type(test) is not exp.EQ or type(test.expression) is not exp.Placeholder:
+                return None
+            if (column := self.column(test.this)) in pins or not test.expression.name.isdecimal():
+                return None
+            pins[column] = int(test.expression.name) - 1
+        return pins
+
     def column(self, node: Any) -> Column:
         if type(node) is exp.Column and (column := self._columns.get(node.name.lower())):
             if len(node.args) == 1 or has_only(node, "this"):
@@ -116,7 +127,7 @@ class Conditions:
         constants = [self._constant(node) for node in nodes]
         if len({int if type(constant) is Decimal else type(constant) for constant in constants}) > 1:
             raise NotSimpleError
-        return [_stored(constant, column) for constant in constants]
+        return [comparand(constant, column) for constant in constants]
 
     def _constant(self, node: Any) -> Parameter:
         kind = type(node)
@@ -140,7 +151,7 @@ def has_only(node: exp.Expr, *arguments: str) -> bool:
     return all(name in arguments for name, value in node.args.items() if value)
 
 
-def _stored(constant: Parameter, column: Column) -> Any:
+def comparand(constant: Parameter, column: Column) -> Any:
     """The constant in the column's stored form, if DuckDB too would compare it as that."""
     kind = column.type.kind
     if isinstance(constant, Typed):

@@ -1,11 +1,13 @@
 """INSERT, read in two ways that a property test holds equal.
 
-`scan_insert` takes the usual statement, a list of plain literals, with two regular expressions.
+`scan_insert` takes the usual statement, a list of plain literals, without making tokens.
 `parse_insert` takes every statement, from its tokens.
 """
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 
 from sqlglot.tokenizer_core import TokenType
 
@@ -18,10 +20,12 @@ from rgma.model.values import NUMBER
 _UNQUOTED = rf"{NUMBER}|(?i:TRUE|FALSE)"
 _IS_UNQUOTED = re.compile(_UNQUOTED).fullmatch
 _HEAD = re.compile(r'\s*INSERT(\s+INTO\s[\w\s.,()"]{1,8000}?)\bVALUES\s*(?=\()', re.IGNORECASE | re.ASCII)
-_CELL = rf"\s*+(?:'([^'\0]*+(?:''[^'\0]*+)*+)'|({_UNQUOTED})|(?i:NULL))\s*+"
-_FIRST_ROW = re.compile(rf"\((?:{_CELL},)*+{_CELL}\)", re.ASCII)
-_CELLS = re.compile(_CELL, re.ASCII)
-_WIDEST_SCANNED = 256
+_TEXT = re.compile(r"'([^']*+(?:''[^']*+)*+)'")
+_CELL = rf"\s*+(?:'|[0-9]++(?:\.[0-9]*+)?+(?=[,)])|{_UNQUOTED}|(?i:NULL))\s*+"
+_ROW = rf"\((?:{_CELL},)*+{_CELL}\)"
+_IS_OUTLINE = re.compile(rf"{_ROW}(?:\s*+,\s*+{_ROW})*+", re.ASCII).fullmatch
+_NO_SPACE = str.maketrans("", "", " \t\n\r\f\v")
+_NULLS = frozenset(map("".join, product("Nn", "Uu", "Ll", "Ll")))
 
 Cell = str | Placeholder | Expression | None
 
@@ -30,23 +34,24 @@ def scan_insert(sql: str) -> Insert | None:
     """None if the statement is anything but an INSERT of plain literals."""
     head = _HEAD.match(sql)
     target = head and _scanned_target(head[1])
-    if not head or not target:
+    if not head or not target or "\0" in sql:
         return None
-    name, columns = target
+    # Take the texts out, leaving a quote for each. What is left splits safely at its commas.
     values = sql[head.end() :].rstrip("; \t\r\n")
-    if columns:
-        width = len(columns)
+    if "''" in values:
+        pieces = _TEXT.split(values)
+        texts = [text.replace("''", "'") for text in pieces[1::2]]
     else:
-        width = len(_CELLS.findall(first[0])) if (first := _FIRST_ROW.match(values)) else 0
-    if not 0 < width <= _WIDEST_SCANNED:
+        pieces = values.split("'")
+        texts = pieces[1::2]
+    outline = "'".join(pieces[::2])
+    if outline.count("'") != len(texts) or not _IS_OUTLINE(outline):
         return None
-    # Each row gives the text before it, which must be empty, and two groups for each cell.
-    pieces, stride = _row_pattern(width).split(values), 2 * width + 1
-    if any(pieces[::stride]):
-        return None
-    has_quotes = "''" in values
-    cells = [_column(pieces[i::stride], pieces[i + 1 :: stride], has_quotes) for i in range(1, stride, 2)]
-    return Insert(name, columns, cells)
+    cells = outline.translate(_NO_SPACE)[1:-1].replace("),(", ",;,").split(",")
+    if ";" not in cells:
+        return Insert(*target, _one_row(cells, iter(texts)))
+    columns = _columns(cells, texts)
+    return None if columns is None else Insert(*target, columns)
 
 
 @lru_cache(1024)
@@ -59,20 +64,36 @@ def _scanned_target(head: str) -> tuple[Name, tuple[str, ...] | None] | None:
     return target if tokens.at_end else None
 
 
-@lru_cache(64)
-def _row_pattern(width: int) -> re.Pattern[str]:
-    return re.compile(rf"\({','.join([_CELL] * width)}\)(?:\s*,\s*(?=\()|\Z)", re.ASCII)
+def _one_row(cells: list[str], texts: Iterator[str]) -> list[Cells]:
+    return [([next(texts)], None) if c == "'" else ([None], None) if c in _NULLS else ([c], 0) for c in cells]
 
 
-def _column(quoted: list[str | None], unquoted: list[str | None], has_quotes: bool) -> Cells:
-    if has_quotes:
-        quoted = [text and text.replace("''", "'") for text in quoted]
-    if all(unquoted):
-        return Cells(unquoted, 0)
-    if not any(unquoted):
-        return Cells(quoted)
-    first = next(row for row, text in enumerate(unquoted) if text)
-    return Cells([bare or text for text, bare in zip(quoted, unquoted, strict=True)], first)
+def _columns(cells: list[str], texts: list[str]) -> list[Cells] | None:
+    """`cells` has a semicolon between rows. None if those differ in length."""
+    stride = cells.index(";") + 1
+    rows, rest = divmod(len(cells) + 1, stride)
+    if rest or not cells.count(";") == cells[stride - 1 :: stride].count(";") == rows - 1:
+        return None
+    quoted = [i for i in range(stride - 1) if cells[i] == "'" and cells[i::stride].count("'") == rows]
+    if len(quoted) * rows == len(texts):
+        by_column = {i: texts[n :: len(quoted)] for n, i in enumerate(quoted)}
+    else:  # Some column has both text and NULL, so the texts must be dealt out one by one.
+        remaining = iter(texts)
+        filled = [next(remaining) if cell == "'" else cell for cell in cells]
+        by_column = {i: filled[i::stride] for i in range(stride - 1)}
+    return [
+        (by_column[i], None) if i in quoted else _mixed(cells[i::stride], by_column.get(i))
+        for i in range(stride - 1)
+    ]
+
+
+def _mixed(cells: list[str], values: list[str] | None) -> Cells:
+    first_unquoted = next((row for row, cell in enumerate(cells) if cell != "'" and cell not in _NULLS), None)
+    if _NULLS.isdisjoint(cells):
+        return values or cells, first_unquoted
+    return [
+        None if cell in _NULLS else value for cell, value in zip(cells, values or cells, strict=True)
+    ], first_unquoted
 
 
 def parse_insert(tokens: Tokens) -> Insert | InsertSelect:
@@ -126,10 +147,8 @@ def _from_rows(
             message = f"It has {len(row)} values, but the first row has {len(rows[0])}."
             raise PermanentError("invalid_statement", message, number)
     cells = [
-        Cells(
-            [value for value, _ in column], next((row for row, (_, bare) in enumerate(column) if bare), None)
-        )
+        ([value for value, _ in column], next((row for row, (_, bare) in enumerate(column) if bare), None))
         for column in zip(*rows, strict=True)
     ]
-    is_literal = all(isinstance(value, str | None) for column in cells for value in column.values)
+    is_literal = all(isinstance(value, str | None) for values, _ in cells for value in values)
     return Insert(name, columns, cells, is_literal, parameters)

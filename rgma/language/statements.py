@@ -43,11 +43,9 @@ class Expression(NamedTuple):
     sql: str
 
 
-class Cells(NamedTuple):
-    """One column of a VALUES list. A literal is kept as its text, for the column's type to read."""
-
-    values: Sequence[str | Placeholder | Expression | None]
-    first_unquoted: int | None = None  # The first row whose literal is a number or a truth value.
+# One column of a VALUES list, and the first row whose literal is a number or a truth value. A literal
+# is kept as its text, for the column's type to read.
+Cells = tuple[Sequence[str | Placeholder | Expression | None], int | None]
 
 
 class Insert(NamedTuple):
@@ -183,7 +181,7 @@ Statement = Read | Subscribe | Write
 
 
 def parameter_count(statement: Statement) -> int:
-    if isinstance(statement, Insert | Select):
+    if isinstance(statement, (Insert, Select)):
         return statement.parameters
     return (
         statement.query.parameters

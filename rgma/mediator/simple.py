@@ -10,7 +10,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from rgma.bulk.types import arrow_type
-from rgma.language.conditions import Conditions, NotSimpleError, has_only, parse_with_sqlglot
+from rgma.language.conditions import Conditions, NotSimpleError, comparand, has_only, parse_with_sqlglot
 from rgma.language.literals import Parameter
 from rgma.model.predicate import ALWAYS, And, Compare, Predicate, conjuncts
 from rgma.model.table import ORIGINAL_CLIENT, ORIGINAL_SERVER, TIMESTAMP, Column, Table
@@ -46,6 +46,24 @@ class SimpleSelect:
             return self._conditions(parameters).predicate(self._where) if self._where else ALWAYS
         except NotSimpleError:
             return None
+
+    def key(self, parameters: Sequence[Parameter]) -> tuple[Any, ...] | None:
+        """The key, if the WHERE clause just takes it from the parameters. Quicker than `predicate`."""
+        try:
+            return (
+                tuple([comparand(parameters[index], column) for column, index in self._key_parameters])
+                or None
+            )
+        except NotSimpleError:
+            return None
+
+    @cached_property
+    def _key_parameters(self) -> list[tuple[Column, int]]:
+        key = [self.table.by_slot[slot] for slot in self.table.key]
+        with suppress(NotSimpleError):
+            if (pins := self._conditions(()).pins(self._where)) and pins.keys() == set(key):
+                return [(column, pins[column]) for column in key]
+        return []
 
     def implied_predicate(self, parameters: Sequence[Parameter]) -> Predicate:
         """As much of the WHERE clause as is simple. Every row that the clause keeps matches it."""
@@ -100,11 +118,7 @@ def _projection(items: Sequence[Any], table: Table, names: Conditions) -> Projec
     )
 
 
-def pinned_key(predicate: Predicate, table: Table) -> tuple[tuple[Any, ...], bool] | None:
-    """The one key that a predicate allows, and whether it asks for more than that key."""
-    parts = list(conjuncts(predicate))
-    pinned = {part.column.slot: part.value for part in parts if type(part) is Compare and part.op == "="}
-    try:
-        return tuple([pinned[slot] for slot in table.key]), len(parts) > len(table.key)
-    except KeyError:
-        return None
+def pinned_key(predicate: Predicate, table: Table) -> tuple[Any, ...] | None:
+    """The one key that a predicate allows."""
+    pinned = {p.column.slot: p.value for p in conjuncts(predicate) if type(p) is Compare and p.op == "="}
+    return tuple(pinned[slot] for slot in table.key) if pinned.keys() >= set(table.key) else None

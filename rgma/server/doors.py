@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
+from urllib.parse import unquote
 
 import msgspec
 from aiohttp import web
@@ -76,7 +77,7 @@ class Doors:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            first, slash, name = request.path[1:].partition("/")
+            first, slash, name = request.raw_path[1:].partition("?")[0].partition("/")
             if first == "health" and not slash and request.method in ("GET", "HEAD"):
                 return json_reply(self._about)
             principal = self._sign_in.principal(request)
@@ -84,7 +85,7 @@ class Doors:
                 raise PermanentError("not_found", f"There is no {quoted(request.path)}. Send SQL to /sql.")
             if (door := methods.get(request.method)) is None:
                 raise PermanentError("method_not_allowed", f"/{first} takes {' or '.join(methods)}.")
-            return await door(request, principal, name)
+            return await door(request, principal, name and unquote(name))
         except RgmaError as error:
             return error_reply(request, error)
         except ConnectionError:
@@ -99,7 +100,7 @@ class Doors:
         headers = request.headers
         call = Call(principal, producer=headers.get("Rgma-Producer"))
         format, cursor = None, None
-        if request.rel_url.raw_query_string:
+        if "?" in request.raw_path:
             options.check_known(request, ("q", "format", "timeout", "partial", "fresh", "cursor"))
             format, cursor = options.named_format(request), request.query.get("cursor")
             call.timeout = options.seconds(request, "timeout")

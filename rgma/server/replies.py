@@ -17,19 +17,48 @@ from rgma.model.formats import Format
 
 _CELLS_ON_THE_LOOP = 1024
 _BYTES_AT_A_TIME = 8 << 20
-_JSON = {"Content-Type": Format.JSON.media_type}
 _TEXT = (Format.CSV, Format.XML, Format.SSE)
 _CONTENT_TYPES = {format: format.media_type + "; charset=utf-8" * (format in _TEXT) for format in Format}
-_ROW_HEADERS = {
-    format: {"Content-Type": content_type, "Rgma-Missing": "[]", "Rgma-As-Of": "{}"}
-    for format, content_type in _CONTENT_TYPES.items()
-}
 
 Run = Callable[..., Awaitable[Any]]
 
 
+class _ShortReply(web.StreamResponse):
+    """A 200 whose head is ready-made. Building one each time is a third of aiohttp's cost for a request."""
+
+    keep_alive = True
+
+    def __init__(self, message: bytes) -> None:
+        self._message = message
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        await request.writer.write(self._message)
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+class _Head:
+    def __init__(self, headers: dict[str, str]) -> None:
+        self.headers = headers
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        self._template = f"HTTP/1.1 200 OK\r\n{lines}Content-Length: %d\r\n\r\n%b".encode()
+
+    def reply(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
+        if request.keep_alive and request.version == HttpVersion11:
+            return _ShortReply(self._template % (len(body), body))
+        return web.Response(body=body, headers=self.headers)
+
+
+_JSON = _Head({"Content-Type": Format.JSON.media_type})
+_ROWS = {
+    format: _Head({"Content-Type": content_type, "Rgma-Missing": "[]", "Rgma-As-Of": "{}"})
+    for format, content_type in _CONTENT_TYPES.items()
+}
+
+
 def json_reply(body: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), status=status, headers=_JSON)
+    return web.Response(body=msgspec.json.encode(body), status=status, headers=_JSON.headers)
 
 
 def error_reply(request: web.BaseRequest, error: RgmaError) -> web.Response:
@@ -49,7 +78,7 @@ def error_reply(request: web.BaseRequest, error: RgmaError) -> web.Response:
 
 async def reply_with(request: web.BaseRequest, outcome: Outcome, format: Format) -> web.StreamResponse:
     if type(outcome) is dict:
-        return json_reply(outcome)
+        return _JSON.reply(request, msgspec.json.encode(outcome))
     if isinstance(outcome, Stream):
         return await _subscription(request, outcome, format)
     if format is Format.SSE:
@@ -61,9 +90,11 @@ async def reply_with(request: web.BaseRequest, outcome: Outcome, format: Format)
         outcome = rows.whole
     batch: pa.RecordBatch = outcome
     if batch.num_rows * batch.num_columns <= _CELLS_ON_THE_LOOP:
-        return web.Response(body=encode(format, batch), headers=_ROW_HEADERS[format])
+        return _ROWS[format].reply(request, encode(format, batch))
     if (size := batch.nbytes) <= _BYTES_AT_A_TIME:
-        return web.Response(body=await asyncio.to_thread(encode, format, batch), headers=_ROW_HEADERS[format])
+        return web.Response(
+            body=await asyncio.to_thread(encode, format, batch), headers=_ROWS[format].headers
+        )
     step = max(1, len(batch) * _BYTES_AT_A_TIME // size)
     slices = (batch.slice(start, step) for start in range(0, len(batch), step))
     return await _streamed(request, format, batch.schema, slices, asyncio.to_thread)
@@ -81,7 +112,7 @@ async def _streamed(
         raise PermanentError(
             "invalid_request", "A result this large needs HTTP/1.1, which can show that it is whole."
         )
-    reply = web.StreamResponse(headers=_ROW_HEADERS[format] | ({"Rgma-Query": str(query)} if query else {}))
+    reply = web.StreamResponse(headers=_ROWS[format].headers | ({"Rgma-Query": str(query)} if query else {}))
     output = encoder(format, schema)
     blocks = map(output.write, batches)
     block = await run(next, blocks, None)

@@ -23,7 +23,7 @@ class Chunk:
     constants: Mapping[str, Any]
 
     def __len__(self) -> int:
-        return int(self.batch.num_rows)
+        return len(self.batch)
 
     @property
     def nbytes(self) -> int:

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import msgspec
 import pyarrow as pa
@@ -128,7 +128,7 @@ def _gather(log: Log, writes: list[Write], arrival: int) -> Iterator[tuple[pa.Re
         if not are_lists:
             yield from group
             continue
-        lists = list(group)
+        lists = cast(list[tuple[list[Row], Row]], list(group))
         shared = lists[0][1]
         if all(constants == shared for _, constants in lists):
             rows = [row for payload, _ in lists for row in payload]

@@ -25,6 +25,7 @@ from rgma.store.segment import Extent, Role, Segment
 from rgma.store.versions import newest_per_key, values_of
 
 Key = tuple[Any, ...]
+Found = tuple[Chunk, int]  # A row by its number, which is just past the end if there is none.
 
 _ROWS_PER_FOLD = 65_536
 _MOST_BACKLOG_FOR_LOOK_UP = 4096
@@ -38,14 +39,17 @@ class State:
     end: int  # The view covers the log below this position.
     # Row numbers by key, filled on demand. Taking in new rows moves no key, so later states share it.
     index: dict[Key, int] = field(default_factory=dict)
+    derived: dict[object, Any] = field(
+        default_factory=dict, init=False
+    )  # Readers keep their own things here.
 
     @property
     def parts(self) -> list[Part]:
         return [*self.spilled, *([Tail(self.rows, Extent())] if len(self.rows) else [])]
 
-    def row_of(self, key: Key) -> Chunk:
-        row = self.index.get(key)
-        return EMPTY if row is None or row >= len(self.rows) else self.rows.slice(row, 1)
+    def row_of(self, key: Key) -> Found:
+        size = len(self.rows)
+        return self.rows, min(self.index.get(key, size), size)
 
 
 class LatestView:
@@ -62,7 +66,7 @@ class LatestView:
         self._cache = cache
         self._budget = budget
         # For look-ups: the rows that arrived after `state`, by key.
-        self._recent: dict[Key, list[tuple[Chunk, int]]] = {}
+        self._recent: dict[Key, list[Found]] = {}
         self._recent_end = end
 
     @property
@@ -152,8 +156,8 @@ class LatestView:
         self.adopt(State(EMPTY, (), self.log.end))
         self.saved = None
 
-    def find_now(self, key: Key) -> Chunk | None:
-        """A key's latest version, as a chunk of one row or none. None if it takes `find` to tell."""
+    def find_now(self, key: Key) -> Found | None:
+        """A key's latest version. None if it takes `find` to tell."""
         state = self.state
         if state.spilled or not self._loaded or len(state.index) < len(state.rows):
             return None
@@ -163,8 +167,8 @@ class LatestView:
             return state.row_of(key)
         if len(recent) > _MOST_VERSIONS_FOR_LOOK_UP:
             return None
-        versions = [state.row_of(key), *(chunk.slice(row, 1) for chunk, row in recent)]
-        return newest_per_key(concat(versions, self.log.types), self.log.table)
+        versions = [chunk.slice(row, 1) for chunk, row in (state.row_of(key), *recent)]
+        return newest_per_key(concat(versions, self.log.types), self.log.table), 0
 
     def _note_recent(self) -> bool:
         """Taking in a few new rows would copy the whole view, so a look-up only notes their keys."""
@@ -179,7 +183,7 @@ class LatestView:
             self._recent_end = part.extent.end
         return True
 
-    async def find(self, key: Key) -> Chunk | None:
+    async def find(self, key: Key) -> Found | None:
         """As `find_now`, but None only if the view has spilled."""
         state = await asyncio.shield(self._indexed(self.log.end))
         return None if state.spilled else state.row_of(key)

@@ -37,20 +37,27 @@ def _call(function: str, argument: str) -> str:
         return str(cursor.execute(f"SELECT {function}(?)", [argument]).fetchall()[0][0])
 
 
+def _too_deep() -> PermanentError:
+    """DuckDB reads back JSON of 256 levels, and an operator or a call takes three of them."""
+    return PermanentError(
+        "too_large",
+        "The query's expressions or joins are nested too deep. A chain such as a + b + … may have 80 terms.",
+    )
+
+
 def parse_query(sql: str, *, generated: bool = False) -> Node:
     if len(sql) > LONGEST_QUERY and not generated:
         raise PermanentError(
             "too_large", f"A query may have {LONGEST_QUERY:,} characters; this has {len(sql):,}."
         )
-    too_deep = PermanentError("too_large", f"The query's expressions are nested more than {MOST_DEPTH} deep.")
     try:
         parsed = msgspec.json.decode(_call("json_serialize_sql", sql))
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep() from None
     if parsed["error"]:
         message = parsed["error_message"]
         if message.startswith("Max expression depth"):
-            raise too_deep
+            raise _too_deep()
         if message.startswith("Only SELECT statements"):
             raise PermanentError(
                 "unsupported", "Only a query can stand here, and a PIVOT must list its values with IN."
@@ -66,6 +73,8 @@ def query_text(query: Node) -> str:
     try:
         return _call("json_deserialize_sql", msgspec.json.encode({"statements": [{"node": query}]}).decode())
     except (duckdb.Error, RecursionError) as error:
+        if isinstance(error, RecursionError) or "maximum nesting depth" in str(error):
+            raise _too_deep() from None
         raise PermanentError("unsupported", f"Cannot run this query: {error!s:.200}") from None
 
 

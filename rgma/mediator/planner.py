@@ -5,7 +5,7 @@ columns down into them.
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rgma.catalog.schema import Schema, View
 from rgma.language import tree
@@ -108,14 +108,15 @@ class _Planner:
         """`within` has the views that this query is part of."""
         check_allowed(query)
         hidden = metadata.named_in(query, self._hidden)
-        sources, names = set(), set()
+        sources: set[int] = set()
+        names: dict[int, str] = {}
         for node in list(tree.table_references(query)):
             if (reference := _reference(node)) is None:
                 continue
             name, is_history, interval = reference
             found = self._schema.stored_table(name) if is_history else self._schema.relation(name)
             self._reads.add(found.name.folded)
-            names.add(found.name.folded)
+            names[id(node)] = found.name.folded
             if isinstance(found, View):
                 cte = self._view(found, within)
             else:
@@ -206,11 +207,29 @@ def _name(path: list[str]) -> Name:
     return Name(".".join(path[:-1]) or DEFAULT_VDB, path[-1])
 
 
-def _drop_vdb_from_columns(query: Node, tables: set[str]) -> None:
-    """`vdb.t.c` becomes `t.c`, since DuckDB knows the source by the table's name alone."""
-    for node in tree.walk(query):
+def _drop_vdb_from_columns(query: Node, tables: Mapping[int, str]) -> None:
+    """`vdb.t.c` becomes `t.c`, since DuckDB knows the source by the table's name alone.
+
+    `tables` has the folded name that each table reference stood for, by its id().
+    """
+    pending: list[tuple[Node, dict[str, set[str | None]]]] = [(query, {})]
+    while pending:
+        node, scope = pending.pop()
+        if node.get("type") == "SELECT_NODE":
+            own: dict[str, set[str | None]] = {}
+            for item in filter(tree.is_table, tree.walk(node["from_table"], into_subqueries=False)):
+                alias = item["alias"] or item.get("table_name", "")
+                own.setdefault(alias.lower(), set()).add(tables.get(id(item)))
+            scope = scope | own
+        pending += ((child, scope) for child in tree.children(node))
         path = node.get("column_names", ())
-        if len(path) > 2 and _name(path[:2]).folded in tables:
+        if len(path) > 2 and (name := _name(path[:2]).folded) in tables.values():
+            if scope.get(path[1].lower(), {name}) != {name}:
+                raise PermanentError(
+                    "unsupported",
+                    f"Another table is also called {path[1]} where the query names {'.'.join(path)}. "
+                    "Give each an alias.",
+                )
             del path[0]
 
 

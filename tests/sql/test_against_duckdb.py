@@ -1,0 +1,55 @@
+"""A node answers as a plain DuckDB with the same rows does, wherever it keeps them.
+
+RGMA_TEST_SEED=n tries other rows and queries.
+"""
+
+import os
+from random import Random
+
+import duckdb
+import pytest
+from generated_queries import Queries
+from harness import NodeProcess
+from twins import Twins
+
+SEED = os.environ.get("RGMA_TEST_SEED", "0")
+SHAPES = {
+    "text_key": (("VARCHAR",), None),
+    "timed_key": (("INTEGER",), "TIMESTAMP"),
+    "two_keys": (("SMALLINT", "CHAR(4)"), "TIMESTAMP_NS"),
+    "odd_keys": (("DOUBLE", "BLOB"), None),
+    "unkeyed": ((), None),
+    "timed_unkeyed": ((), "TIMESTAMP"),
+}
+
+
+def twins(node, shape, place):
+    duck = duckdb.connect(config={"threads": 1})
+    return Twins(node, duck, Random(f"{SEED} {shape} {place}"), f"{place}_{shape}", *SHAPES[shape])
+
+
+def run(table, *stages):
+    for stage in stages:
+        for step in stage.split():
+            getattr(table, step)()
+        Queries(table).check_all()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_rows_in_the_tail_in_segments_and_in_both(node, shape):
+    run(twins(node, shape, "tail"), "insert retire", "alter insert erase", "bulk retire insert")
+    run(twins(node, shape, "segments"), "bulk", "bulk retire checkpoint", "alter insert erase bulk retire")
+
+
+@pytest.mark.parametrize("config", [None, "[limits]\nlatest_memory_mb = 0.01"], ids=["in memory", "spilled"])
+def test_random_changes_and_a_restart(tmp_path, config):
+    steps = ["insert", "insert", "bulk", "checkpoint", "retire", "retire", "erase", "alter"]
+    with NodeProcess(tmp_path / "data", config=config) as node:
+        shapes = list(SHAPES)[:4] if config else ["timed_key", "odd_keys", "timed_unkeyed"]
+        tables = [twins(node, shape, "spilled" if config else "restarted") for shape in shapes]
+        for table in tables:
+            run(table, " ".join(["bulk", *table.random.sample(steps, len(steps))]))
+        node.stop() if config else node.kill()
+        node.start()
+        for table in tables:
+            run(table, "", " ".join(table.random.sample(steps, 4)))

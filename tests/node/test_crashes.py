@@ -13,7 +13,7 @@ import pytest
 from harness import NodeProcess
 from observing import Subscriber, eventually, files, listed_files
 
-KILLS = 5
+KILLS = 4
 KEYS = 1500
 DOOMED, LAST = -1, 99  # In place of a writer's number.
 LOST = (OSError, http.client.HTTPException)

@@ -235,9 +235,8 @@ def _drop_vdb_from_columns(query: Node, tables: Mapping[int, str]) -> None:
 
 def _keep_column_names(query: Node) -> None:
     """DuckDB names a column after its expression, so fix the names of those that planning changes."""
-    while query["type"] == "SET_OPERATION_NODE":
-        query = query["children"][0]
-    for item in query.get("select_list", ()):
+    # Outer items come first, so that their names show no alias that is added here.
+    for item in [item for node in tree.walk(query) for item in node.get("select_list", ())]:
         if not item["alias"]:
             classes = {node.get("class") for node in tree.walk(item, into_subqueries=False)}
             if classes & {"SUBQUERY", "PARAMETER"} and "STAR" not in classes:

@@ -13,6 +13,7 @@ from harness import NodeProcess
 from twins import Twins
 
 SEED = os.environ.get("RGMA_TEST_SEED", "0")
+SPILLING = "[limits]\nlatest_memory_mb = 0.01"
 SHAPES = {
     "text_key": (("VARCHAR",), None),
     "timed_key": (("INTEGER",), "TIMESTAMP"),
@@ -41,7 +42,7 @@ def test_rows_in_the_tail_in_segments_and_in_both(node, shape):
     run(twins(node, shape, "segments"), "bulk", "bulk retire checkpoint", "alter insert erase bulk retire")
 
 
-@pytest.mark.parametrize("config", [None, "[limits]\nlatest_memory_mb = 0.01"], ids=["in memory", "spilled"])
+@pytest.mark.parametrize("config", [None, SPILLING], ids=["in memory", "spilled"])
 def test_random_changes_and_a_restart(tmp_path, config):
     steps = ["insert", "insert", "bulk", "checkpoint", "retire", "retire", "erase", "alter"]
     with NodeProcess(tmp_path / "data", config=config) as node:
@@ -53,3 +54,15 @@ def test_random_changes_and_a_restart(tmp_path, config):
         node.start()
         for table in tables:
             run(table, "", " ".join(table.random.sample(steps, 4)))
+
+
+def test_many_keys_on_a_node_that_spills(tmp_path):
+    with NodeProcess(tmp_path / "data", config=SPILLING) as node:
+        table = twins(node, "timed_key", "many")
+        for stage in ("flood insert", "flood retire checkpoint", "insert erase retire"):
+            for step in stage.split():
+                getattr(table, step)()
+            for source in (table.name, f"history({table.name})"):
+                table.check(f"SELECT count(*), sum(hash(k0, ts, c5, c9)) FROM {source}")
+                for condition in ("c5 > 1", "k0 = 7", "k0 = 8999", "k0 IN (3, 4500, 9000)", "k0 > 8990"):
+                    table.check(f"SELECT k0, ts, c5 FROM {source} WHERE {condition}")

@@ -127,6 +127,20 @@ class Twins:
             rows = ", ".join(f"({', '.join(row)})" for row in zip(*cells, strict=True))
             assert self.node.sql(f"INSERT INTO {self.name} VALUES {rows}") == {"inserted": count}
 
+    def flood(self):
+        """Thousands of integer keys, in several row groups. Only `c5` has values, and few of them are NaN."""
+        count, first = 80_000, self._arrivals
+        self._arrivals += count
+        rows = (
+            "SELECT (hash(range) % 9000)::INT AS k0, "
+            "TIMESTAMP '2020-01-01' + to_hours((hash(range, 1) % 30)::INT) AS ts, "
+            "if(range % 9973 = 0, 'NaN'::DOUBLE, range % 4 / 4) AS c5, "
+            f"range AS _arrival, false AS _dead FROM range({first}, {first + count})"
+        )
+        self.duck.execute(f"INSERT INTO {self.name}_log BY NAME {rows}")
+        self._refresh()
+        self.node.load(self.name, self.duck.sql(f"SELECT k0, ts, c5 FROM ({rows})").to_arrow_table())
+
     def bulk(self):
         """Large enough to go straight to a segment."""
         first = self._arrivals

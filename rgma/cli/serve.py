@@ -49,7 +49,6 @@ def _prepare_process() -> None:
     """Some of this only works before Arrow and NumPy are imported."""
     os.umask(0o077)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     sys.meta_path.insert(0, _WithoutPandas())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("sqlglot").setLevel(logging.ERROR)

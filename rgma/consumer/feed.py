@@ -216,6 +216,6 @@ def check_retained(log: Log, position: int) -> None:
     if position < log.start:
         raise PermanentError(
             "cursor_expired",
-            f"The subscription fell behind the history of {log.table.name}, and {log.start - position:,} rows "
-            "expired unread. Subscribe again without a cursor.",
+            f"The subscription fell behind the history of {log.table.name}, and "
+            f"{log.start - position:,} rows expired unread. Subscribe again without a cursor.",
         )

@@ -37,16 +37,14 @@ class Execution:
         self.work: asyncio.Future[Any] | None = None
         self._now = now
         self._scans = Scans()
-        self._snapshots: Sequence[Snapshot] = ()
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         self.work = work = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
         return await asyncio.shield(work)
 
     def sql(self, plan: Plan, parameters: Sequence[Parameter], snapshots: Sequence[Snapshot]) -> str:
-        self._snapshots = snapshots
         scans = [s.scan(self._scans, self._now, self.since(s.source.interval, parameters)) for s in snapshots]
-        self.session.offer(self._scans.tables)
+        self.session.offer(self._scans)
         if not has_offsets(sql := plan.render(scans, parameters)):
             return sql
         nothing = [Snapshot(source, []).scan(Scans(), self._now, None) for source in plan.sources]

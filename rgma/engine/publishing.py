@@ -164,5 +164,5 @@ def _count_keys(session: Session, table: Table, payloads: Sequence[Payload]) -> 
     scans = Scans()
     parts = [part if isinstance(part, Segment) else Tail(Chunk(part, {}), Extent()) for part in payloads]
     keys = scans.rows(parts, [table.by_slot[slot] for slot in table.key])
-    session.offer(scans.tables)
+    session.offer(scans)
     return int(session.value(f"SELECT count(*) FROM (SELECT DISTINCT * FROM ({keys}))"))

@@ -59,9 +59,9 @@ class WindowCache:
         if segment.nbytes <= WINDOW_BYTES:
             self._put((segment.entry.file, 0), batch)
 
-    def forget_unused(self) -> None:
+    def forget_unused(self, seconds: float = _KEEP_SECONDS) -> None:
         with self._lock:
-            oldest = time.monotonic() - _KEEP_SECONDS
+            oldest = time.monotonic() - seconds
             self._windows = OrderedDict(item for item in self._windows.items() if item[1][1] > oldest)
 
     def _get(self, key: tuple[str, int]) -> pa.RecordBatch | None:

@@ -1,7 +1,7 @@
 """The node's DuckDB, which holds no data: it reads segment files and Arrow batches."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,12 @@ import duckdb
 import pyarrow as pa
 
 from rgma.language.functions import GUARDS
-from rgma.language.literals import text_literal
+from rgma.language.literals import identifier, text_literal
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+from rgma.store.scan import Scans
+from rgma.store.segment import Segment
 
+_LOST_IN_ARROW = re.compile(r"\bVARIANT\b|\bTIME WITH TIME ZONE\b")
 _QUOTED_SQL = re.compile(r"\s*\nLINE \d+:.*", re.DOTALL)
 
 
@@ -28,7 +31,6 @@ class Duck:
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
                 "allocator_background_threads": True,
-                "arrow_large_buffer_size": False,
             }
         )
         for statement in [
@@ -73,18 +75,22 @@ class Session:
     def __init__(self, duck: Duck, cursor: duckdb.DuckDBPyConnection) -> None:
         self._duck = duck
         self._cursor = cursor
+        self._segments: list[Segment] = []
         self.stopped: RgmaError | None = None
 
     def close(self) -> None:
         self._cursor.close()
+        self._segments = []
 
     def stop(self, reason: RgmaError) -> None:
         self.stopped = self.stopped or reason
         self._cursor.interrupt()
 
-    def offer(self, tables: Mapping[str, pa.Table]) -> None:
+    def offer(self, scans: Scans) -> None:
+        """Let queries read what the scans name, and keep those files on disk meanwhile."""
+        self._segments = scans.segments
         with self._errors():
-            for name, table in tables.items():
+            for name, table in scans.tables.items():
                 self._cursor.register(name, _Stream(table))
 
     def columns(self, sql: str) -> list[tuple[str, str]]:
@@ -105,6 +111,12 @@ class Session:
     def read(self, sql: str, batch_rows: int) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         with self._errors():
             relation = self._cursor.sql(sql)
+            if any(is_lost := [_LOST_IN_ARROW.search(str(type)) for type in relation.types]):
+                items = (
+                    f"#{number}{'::VARCHAR' if lost else ''} AS {identifier(name)}"
+                    for number, (name, lost) in enumerate(zip(relation.columns, is_lost, strict=True), 1)
+                )
+                relation = self._cursor.sql(f"SELECT {', '.join(items)} FROM ({sql})")
             types = relation.types
             reader = relation.to_arrow_reader(batch_rows)
         # Some of DuckDB's types share an Arrow type with others.
@@ -128,6 +140,9 @@ class Session:
         try:
             yield
         except (duckdb.Error, pa.ArrowException, OSError, MemoryError) as error:
+            for segment in self._segments:
+                if segment.entry.file in str(error):
+                    segment.verify(again=True)
             raise self.stopped or self._duck.translate(error) from None
 
 

@@ -95,9 +95,8 @@ class Journal:
             may_be_stored = error.code != "disk_full"
             raise
         finally:
-            for change in changes:
-                if change.file and may_be_stored:
-                    change.file.keep()
+            for file in (change.file for change in changes if change.file):
+                (file.keep if may_be_stored else file.discard)()
 
     async def shrink(self) -> None:
         """Give the pages of flushed rows back to the file system."""

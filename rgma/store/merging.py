@@ -8,8 +8,8 @@ from rgma.store.parts import Part, Tail
 from rgma.store.segment import Role, Segment
 
 # A merge holds its rows in memory.
-_MOST_ROWS = 4 << 20
-_MOST_BYTES = 256 << 20
+_MOST_ROWS = 3_500_000
+_MOST_BYTES = 224 << 20
 _PILE = 16
 
 

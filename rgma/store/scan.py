@@ -18,10 +18,11 @@ _BATCH_BYTES = 8 << 20
 
 
 class Scans:
-    """The scans of one query, and the rows in memory that they name."""
+    """The scans of one query, and the files and batches that they name."""
 
     def __init__(self) -> None:
         self.tables: dict[str, pa.Table] = {}
+        self.segments: list[Segment] = []
         self._row_bytes = 1  # Of the widest rows.
 
     @property
@@ -37,6 +38,7 @@ class Scans:
         for select_list, group in groupby(parts, key=lambda part: _select_list(part, columns)):
             alike = list(group)
             if segments := [part for part in alike if isinstance(part, Segment)]:
+                self.segments += segments
                 selects.append(f"SELECT {select_list} FROM {_files(segments)}")
             else:
                 selects.append(self.memory([part.chunk for part in alike if isinstance(part, Tail)], columns))

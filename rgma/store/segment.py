@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
@@ -87,6 +88,11 @@ class Segment:
     def retire(self) -> None:
         self._deletion = weakref.finalize(self, self.path.unlink, missing_ok=True)
 
+    def discard(self) -> None:
+        """Delete a file that was never listed at once: a traceback may hold it for long, on a full disk."""
+        if self._deletion:
+            self._deletion()
+
     def keep(self) -> None:
         if self._deletion:
             self._deletion.detach()
@@ -111,6 +117,13 @@ class Segment:
         With `encoded`, text comes as dictionaries, which are small and quick to reorder.
         """
         self.verify()
+        try:
+            yield from self._chunks(slots, encoded)
+        except (OSError, pa.ArrowException):
+            self.verify(again=True)
+            raise
+
+    def _chunks(self, slots: Iterable[str], encoded: bool) -> Iterator[Chunk]:
         columns, constants = self.entry.columns, self.entry.constants
         names = {columns[slot].name: slot for slot in slots if slot in columns}
         if not names:

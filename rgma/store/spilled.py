@@ -37,6 +37,7 @@ def merge_spilled(
         floor = as_stamp(now - table.latest, table)
         sql += f" WHERE {table.stamp.slot} > {typed_literal(floor, table.stamp.type)}"
     with closing(duck.session()) as session:
+        session.offer(scans)
         _, batches = session.read(f"{sql} ORDER BY {', '.join(table.key)}", min(ROW_GROUP, scans.batch_rows))
         if (first := next(batches, None)) is None:
             return []

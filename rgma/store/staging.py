@@ -1,6 +1,7 @@
 """Turns a write of any size into payloads that one quick commit can publish."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 
 import pyarrow as pa
 
@@ -20,15 +21,18 @@ def stage(log: Log, table: Table, batches: Iterable[pa.RecordBatch], cache: Wind
     """Blocks. Nothing is published until the payloads are committed."""
     payloads: list[Payload] = []
     total = 0
-    for batch in _regrouped(batches):
-        total += batch.nbytes
-        if total <= _JOURNAL_BYTES:
-            payloads.append(batch)
-            continue
-        segment = write_segment(log.folder, table, Role.FRESH, [Chunk(batch, {})])
-        payloads.append(segment)
-        if log.watchers:
-            cache.remember(segment, batch)
+    with ExitStack() as on_failure:
+        for batch in _regrouped(batches):
+            total += batch.nbytes
+            if total <= _JOURNAL_BYTES:
+                payloads.append(batch)
+                continue
+            segment = write_segment(log.folder, table, Role.FRESH, [Chunk(batch, {})])
+            on_failure.callback(segment.discard)
+            payloads.append(segment)
+            if log.watchers:
+                cache.remember(segment, batch)
+        on_failure.pop_all()
     return payloads
 
 

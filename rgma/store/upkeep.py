@@ -101,6 +101,7 @@ class Upkeep:
         if table.latest:  # It reads small parts more cheaply than the merged one.
             await table.latest.current()
         if urgency is Urgency.ALL:
+            self._cache.forget_unused(0)  # Two merges at once need the room.
             for outcome in await asyncio.gather(*map(merge, groups), return_exceptions=True):
                 if outcome:
                     raise outcome

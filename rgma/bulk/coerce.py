@@ -36,6 +36,12 @@ def coerce_values(values: Sequence[object], column: Column) -> pa.Array:
     return _one_by_one(values, column)
 
 
+def coerce_texts(texts: Sequence[str | None], column: Column) -> pa.Array:
+    """The same, sparing the look at each value's type."""
+    fitted = _all_at_once(pa.array(texts, pa.string()), column)
+    return _one_by_one(texts, column) if fitted is None else fitted
+
+
 def coerce_array(array: pa.Array | pa.ChunkedArray, column: Column) -> pa.Array:
     """The same for Arrow data, which need not be trusted."""
     if isinstance(array, pa.ChunkedArray):

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -68,13 +69,13 @@ class Publishing:
             )
         if count <= _FEW_CELLS:
             payloads: Sequence[Payload] = [admission.rows(values.as_rows(cells, columns))]
-        elif count <= _CELLS_ON_THE_LOOP:
-            payloads = list(admission.batches([values.as_batch(cells, columns)]))
+            return await self._append(call, admission, payloads)
+        as_batch = partial(values.as_batch, cells, columns, all_text=insert.is_literal)
+        if count <= _CELLS_ON_THE_LOOP:
+            payloads = list(admission.batches([as_batch()]))
         else:
             async with self._decoding:
-                payloads = await asyncio.to_thread(
-                    lambda: self._stage(admission, [values.as_batch(cells, columns)])
-                )
+                payloads = await asyncio.to_thread(lambda: self._stage(admission, [as_batch()]))
         return await self._append(call, admission, payloads)
 
     async def _evaluate(self, call: Call, insert: Insert) -> list[pa.Array]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rgma.bulk.coerce import coerce_array, coerce_values
+from rgma.bulk.coerce import coerce_array, coerce_texts, coerce_values
 from rgma.language.literals import Parameter, Typed
 from rgma.language.statements import Cells, Expression, Insert, Placeholder
 from rgma.model.errors import PermanentError, RgmaError
@@ -67,9 +67,10 @@ def as_rows(cells: Sequence[Cells], columns: Sequence[Column]) -> list[Row]:
     ]
 
 
-def as_batch(cells: Sequence[Cells], columns: Sequence[Column]) -> pa.RecordBatch:
+def as_batch(cells: Sequence[Cells], columns: Sequence[Column], *, all_text: bool) -> pa.RecordBatch:
+    coerce = coerce_texts if all_text else coerce_values
     return pa.record_batch(
-        {column.slot: coerce_values(values, column) for values, column in _checked(cells, columns)}
+        {column.slot: coerce(values, column) for values, column in _checked(cells, columns)}
     )
 
 

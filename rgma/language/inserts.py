@@ -25,6 +25,7 @@ _CELL = rf"\s*+(?:'|[0-9]++(?:\.[0-9]*+)?+(?=[,)])|{_UNQUOTED}|(?i:NULL))\s*+"
 _ROW = rf"\((?:{_CELL},)*+{_CELL}\)"
 _IS_OUTLINE = re.compile(rf"{_ROW}(?:\s*+,\s*+{_ROW})*+", re.ASCII).fullmatch
 _NO_SPACE = str.maketrans("", "", " \t\n\r\f\v")
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _NULLS = frozenset(map("".join, product("Nn", "Uu", "Ll", "Ll")))
 
 Cell = str | Placeholder | Expression | None
@@ -45,12 +46,12 @@ def scan_insert(sql: str) -> Insert | None:
         pieces = values.split("'")
         texts = pieces[1::2]
     outline = "'".join(pieces[::2])
-    if outline.count("'") != len(texts) or not _IS_OUTLINE(outline):
+    if outline.count("'") != len(texts) or not _IS_OUTLINE(shapes := _distinct_rows(outline)):
         return None
     cells = outline.translate(_NO_SPACE)[1:-1].replace("),(", ",;,").split(",")
     if ";" not in cells:
         return Insert(*target, _one_row(cells, iter(texts)))
-    columns = _columns(cells, texts)
+    columns = _columns(cells, texts, has_nulls="NULL" in shapes.upper())
     return None if columns is None else Insert(*target, columns)
 
 
@@ -64,11 +65,19 @@ def _scanned_target(head: str) -> tuple[Name, tuple[str, ...] | None] | None:
     return target if tokens.at_end else None
 
 
+def _distinct_rows(outline: str) -> str:
+    """The outline less the rows that differ only in their digits, which are checked alike."""
+    if len(outline) < 1000:
+        return outline
+    first, *others = outline.translate(_ZEROS).split(")")
+    return ")".join([first, *set(others[:-1]), *others[-1:]])
+
+
 def _one_row(cells: list[str], texts: Iterator[str]) -> list[Cells]:
     return [([next(texts)], None) if c == "'" else ([None], None) if c in _NULLS else ([c], 0) for c in cells]
 
 
-def _columns(cells: list[str], texts: list[str]) -> list[Cells] | None:
+def _columns(cells: list[str], texts: list[str], *, has_nulls: bool) -> list[Cells] | None:
     """`cells` has a semicolon between rows. None if those differ in length."""
     stride = cells.index(";") + 1
     rows, rest = divmod(len(cells) + 1, stride)
@@ -82,14 +91,14 @@ def _columns(cells: list[str], texts: list[str]) -> list[Cells] | None:
         filled = [next(remaining) if cell == "'" else cell for cell in cells]
         by_column = {i: filled[i::stride] for i in range(stride - 1)}
     return [
-        (by_column[i], None) if i in quoted else _mixed(cells[i::stride], by_column.get(i))
+        (by_column[i], None) if i in quoted else _mixed(cells[i::stride], by_column.get(i), has_nulls)
         for i in range(stride - 1)
     ]
 
 
-def _mixed(cells: list[str], values: list[str] | None) -> Cells:
+def _mixed(cells: list[str], values: list[str] | None, has_nulls: bool) -> Cells:
     first_unquoted = next((row for row, cell in enumerate(cells) if cell != "'" and cell not in _NULLS), None)
-    if _NULLS.isdisjoint(cells):
+    if not has_nulls or _NULLS.isdisjoint(cells):
         return values or cells, first_unquoted
     return [
         None if cell in _NULLS else value for cell, value in zip(cells, values or cells, strict=True)

@@ -5,6 +5,7 @@ sqlglot's rewriting does not always keep that: it moves the NOT of `a NOT BETWEE
 one. The parser's connection never runs a query.
 """
 
+import secrets
 import threading
 from collections.abc import Iterator
 from functools import cache
@@ -19,14 +20,16 @@ Node = dict[str, Any]
 
 LONGEST_QUERY = 1 << 20
 MOST_DEPTH = 250
+_DEEPEST_PIECE = 100
 
 _one_at_a_time = threading.Lock()
 
 
 @cache
 def _parser() -> duckdb.DuckDBPyConnection:
+    depth = 2 * MOST_DEPTH + 16  # The text that DuckDB writes has brackets around each operator.
     return duckdb.connect(
-        config={"threads": 1, "enable_external_access": False, "max_expression_depth": MOST_DEPTH}
+        config={"threads": 1, "enable_external_access": False, "max_expression_depth": depth}
     )
 
 
@@ -38,10 +41,9 @@ def _call(function: str, argument: str) -> str:
 
 
 def _too_deep() -> PermanentError:
-    """DuckDB reads back JSON of 256 levels, and an operator or a call takes three of them."""
     return PermanentError(
         "too_large",
-        "The query's expressions or joins are nested too deep. A chain such as a + b + … may have 80 terms.",
+        f"The query is nested too deep. A chain such as a + b + … may have about {MOST_DEPTH} terms.",
     )
 
 
@@ -72,10 +74,33 @@ def parse_query(sql: str, *, generated: bool = False) -> Node:
 def query_text(query: Node) -> str:
     try:
         return _call("json_deserialize_sql", msgspec.json.encode({"statements": [{"node": query}]}).decode())
-    except (duckdb.Error, RecursionError) as error:
-        if isinstance(error, RecursionError) or "maximum nesting depth" in str(error):
-            raise _too_deep() from None
-        raise PermanentError("unsupported", f"Cannot run this query: {error!s:.200}") from None
+    except RecursionError:
+        raise _too_deep() from None
+    except duckdb.Error as error:
+        if "maximum nesting depth" not in str(error):
+            raise PermanentError("unsupported", f"Cannot run this query: {error!s:.200}") from None
+    return _text_in_pieces(query)
+
+
+def _text_in_pieces(query: Node) -> str:
+    """DuckDB reads back only 256 levels of JSON, and an operator takes three. So write deep calls apart."""
+    query, pieces = msgspec.json.decode(msgspec.json.encode(query)), {}
+    pending = [(query, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if depth > _DEEPEST_PIECE and node.get("class") == "FUNCTION" and not node["alias"]:
+            mark = f"rgma_{secrets.token_hex(12)}"
+            pieces[mark] = expression_text(node)
+            node.clear()
+            node.update(template("SELECT c")["select_list"][0], column_names=[mark])
+        else:
+            pending += ((child, depth + 1) for child in children(node))
+    if not pieces:
+        raise _too_deep()
+    text = query_text(query)
+    for mark, piece in pieces.items():
+        text = text.replace(mark, piece)
+    return text
 
 
 @cache

@@ -53,10 +53,13 @@ def open_database(path: Path, schema: str) -> sqlite3.Connection:
     """A SQLite database whose every commit is on disk before it returns."""
     database = sqlite3.connect(path, check_same_thread=False)
     database.executescript(f"""
+        PRAGMA page_size = 16384;
         PRAGMA auto_vacuum = INCREMENTAL;
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = FULL;
         PRAGMA fullfsync = ON;
+        PRAGMA secure_delete = ON;
+        PRAGMA wal_autocheckpoint = 384;
         PRAGMA journal_size_limit = {8 << 20};
         BEGIN; {schema}; COMMIT;
     """)

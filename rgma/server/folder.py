@@ -48,6 +48,8 @@ def _check_format(folder: Path) -> None:
             "unsupported",
             f"{folder} has format {version:.20}, and this release reads format {FORMAT}. Upgrade rgma.",
         )
+    elif any(folder.glob("segments/*")) and not (folder / "catalog.sqlite").exists():
+        raise PermanentError("corrupt", f"{folder} has rows but no catalog.sqlite. Restore it from a backup.")
 
 
 def owner_token(folder: Path) -> str:

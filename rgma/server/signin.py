@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 from collections.abc import Mapping
+from functools import lru_cache
 
 from aiohttp import web
 from yarl import URL
@@ -31,7 +32,12 @@ class SignIn:
                 raise PermanentError(
                     "unauthenticated", "This node does not know that token. `rgma token` prints the owner's."
                 )
-        return Principal(OWNER, request.remote or "")
+        return _owner_at(request.remote or "")
+
+
+@lru_cache(4096)
+def _owner_at(address: str) -> Principal:
+    return Principal(OWNER, address)
 
 
 def _refuse_other_sites(headers: Mapping[str, str]) -> None:

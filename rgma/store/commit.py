@@ -24,6 +24,7 @@ from rgma.store.journal import Change, Journal, Receipt
 from rgma.store.log import Log
 from rgma.store.parts import Part, Tail
 from rgma.store.segment import Extent, Segment
+from rgma.store.worker import settle
 
 Row = dict[str, Any]  # Stored values by slot.
 
@@ -66,12 +67,7 @@ class Committer:
             except Exception as error:
                 failure = error
             for write in writes:
-                if write.done.cancelled():
-                    continue
-                if failure:
-                    write.done.set_exception(failure)
-                else:
-                    write.done.set_result(None)
+                settle(write.done, failure)
         self._task = None
 
     async def _commit(self, writes: list[Write]) -> None:
@@ -96,8 +92,7 @@ def _is_wanted(write: Write) -> bool:
     try:
         write.log.check_alive()
     except RgmaError as error:
-        if not write.done.cancelled():
-            write.done.set_exception(error)
+        settle(write.done, error)
     return not write.done.done()
 
 

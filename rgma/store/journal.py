@@ -7,8 +7,8 @@ exists, as far as the store knows, from the commit that lists it.
 import asyncio
 import sqlite3
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from rgma.store.chunk import Chunk
 from rgma.store.hidden import ARRIVAL, POSITION
 from rgma.store.parts import Tail
 from rgma.store.segment import Entry, Extent, Segment
+from rgma.store.worker import Worker
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS logs (
@@ -73,16 +74,16 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._writer = open_database(path, _SCHEMA)
         self._reader = sqlite3.connect(path)  # For the event loop, which must not wait for a commit.
-        self._thread = ThreadPoolExecutor(1, "rgma-journal")
+        self._thread = Worker("rgma-journal")
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._thread.stop()
         self._reader.close()
         self._writer.close()
 
     def commit(self, changes: Sequence[Change]) -> "asyncio.Future[None]":
         """Make the changes, all or none. Commits happen in the order of the calls."""
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._commit, changes)
+        return self._thread.run(partial(self._commit, changes))
 
     def _commit(self, changes: Sequence[Change]) -> None:
         may_be_stored = True
@@ -100,7 +101,7 @@ class Journal:
 
     async def shrink(self) -> None:
         """Give the pages of flushed rows back to the file system."""
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._shrink)
+        await self._thread.run(self._shrink)
 
     def _shrink(self) -> None:
         with disk_errors():

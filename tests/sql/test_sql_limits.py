@@ -13,7 +13,7 @@ TOO_MUCH = {
     "lists": (f"SELECT {'[' * 5000}1{']' * 5000}", "too_large", "nested more than 64"),
     "brackets in values": (f"INSERT INTO t VALUES {'(' * 5000}1{')' * 5000}", "too_large", "nested"),
     "sums": (f"SELECT 1{' + 1' * 5000}", "too_large", "nested"),
-    "a sum of 100": (f"SELECT 1{' + 1' * 99}", "too_large", "80 terms"),
+    "a sum of 300": (f"SELECT 1{' + 1' * 299}", "too_large", "250 terms"),
     "negations": (f"SELECT {'NOT ' * 5000}true", "too_large", "nested"),
     "cases": (f"SELECT {'CASE WHEN true THEN ' * 2000}1{' END' * 2000}", "too_large", "nested"),
     "casts": (f"SELECT 1{'::INT' * 5000}", "too_large", "nested"),
@@ -69,3 +69,8 @@ def test_statements_just_within_the_limits_run(node):
     assert node.rows("FROM widest") == node.rows("FROM history(widest)") == [list(range(1000))]
     assert "1,000" in node.post("ALTER TABLE widest ADD one_more INT").error["message"]
     assert node.value(f"SELECT c1 FROM widest WHERE {' OR '.join(f'c0 = {n}' for n in range(500))}") == 1
+
+
+def test_a_long_chain_of_operators_keeps_its_order(node):
+    terms = " - ".join(map(str, range(230)))
+    assert node.value(f"SELECT {terms} AS difference") == -sum(range(230))

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from rgma.bulk.to_binary import ArrowEncoder, ParquetEncoder
+from rgma.bulk.to_binary import ArrowEncoder, ParquetEncoder, arrow_stream
 from rgma.bulk.to_csv import csv_header, csv_rows
 from rgma.bulk.to_json import json_rows
 from rgma.bulk.to_xml import XML_END, xml_header, xml_rows
@@ -49,6 +49,8 @@ def encode(format: Format, batch: pa.RecordBatch) -> bytes:
     if format is Format.JSON:  # A key look-up would notice the cost of an encoder.
         rows = json_rows(batch.schema)
         return b"".join((_JSON_START % rows.columns, rows.arrays(batch), _JSON_END))
+    if format is Format.ARROW:
+        return arrow_stream(batch)
     whole = encoder(format, batch.schema)
     return b"".join((whole.write(batch), whole.finish()))
 

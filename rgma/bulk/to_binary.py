@@ -41,6 +41,14 @@ class ArrowEncoder:
         return self._sink.drain()
 
 
+def arrow_stream(batch: pa.RecordBatch) -> bytes:
+    """A whole stream of one batch, copied once."""
+    sink = _Sink()
+    with pa.ipc.new_stream(pa.PythonFile(sink, "w"), batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.drain()
+
+
 class ParquetEncoder:
     """Gathers batches into row groups. A column of a type that Parquet lacks goes as text."""
 

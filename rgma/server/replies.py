@@ -92,9 +92,11 @@ async def reply_with(request: web.BaseRequest, outcome: Outcome, format: Format)
     if batch.num_rows * batch.num_columns <= _CELLS_ON_THE_LOOP:
         return _ROWS[format].reply(request, encode(format, batch))
     if (size := batch.nbytes) <= _BYTES_AT_A_TIME:
-        return web.Response(
-            body=await asyncio.to_thread(encode, format, batch), headers=_ROWS[format].headers
-        )
+        body = await asyncio.to_thread(encode, format, batch)
+        reply = web.StreamResponse(headers=_ROWS[format].headers | {"Content-Length": str(len(body))})
+        await reply.prepare(request)
+        await reply.write(body)  # A Response would copy it once more, to join it to the headers.
+        return reply
     step = max(1, len(batch) * _BYTES_AT_A_TIME // size)
     slices = (batch.slice(start, step) for start in range(0, len(batch), step))
     return await _streamed(request, format, batch.schema, slices, asyncio.to_thread)

@@ -13,7 +13,9 @@ from rgma.store.hidden import POSITION, Types, stored_types
 from rgma.store.positions import PositionSet
 from rgma.store.segment import Extent, Role, Segment
 from rgma.store.versions import key_order, stamps
-from rgma.store.writer import ROW_GROUP, write_segment
+from rgma.store.writer import group_rows, write_segment
+
+_SAMPLE_ROWS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +53,11 @@ def rewrite(
 ) -> Segment | None:
     """The parts as one compressed segment, or None if no row is left.
 
-    A keyed table's rows are sorted by key and time; an unkeyed table's stay in the order of the log.
+    A keyed table's rows are sorted by key and time, unless they will only ever be read whole.
     """
     rows = _load(parts, stored_types(table))
     order = None
-    if table.key:
+    if table.key and role is not Role.LATEST:
         order = key_order([rows.batch.column(slot) for slot in table.key], stamps(rows, table))
     if erased is not None:
         kept = ~erased.contains(rows.positions())
@@ -63,11 +65,12 @@ def rewrite(
     count = len(rows if order is None else order)
     if not count:
         return None
-    groups = (
-        rows.slice(start, ROW_GROUP) if order is None else rows.take(order[start : start + ROW_GROUP])
-        for start in range(0, count, ROW_GROUP)
-    )
     nbytes = sum(part.nbytes for part in parts) * count // len(rows)
+    step = group_rows(nbytes // count)
+    groups = (
+        rows.slice(start, step) if order is None else rows.take(order[start : start + step])
+        for start in range(0, count, step)
+    )
     return write_segment(folder, table, role, map(_with_own_dictionaries, groups), extent_of(parts), nbytes)
 
 
@@ -76,8 +79,9 @@ def _load(parts: Sequence[Part], types: Types) -> Chunk:
     batch, constants = no_columns(sum(map(len, parts))), {}
     for slot, type in types.items():
         if any(part.has(slot) for part in parts):
-            type = pa.dictionary(pa.int32(), type) if pa.types.is_string(type) else type
-            chunks = [chunk for part in parts for chunk in part.chunks([slot], encoded=True)]
+            if encoded := pa.types.is_string(type) and _repeats(max(parts, key=len), slot):
+                type = pa.dictionary(pa.int32(), type)
+            chunks = [chunk for part in parts for chunk in part.chunks([slot], encoded=encoded)]
             column = concat(chunks, {slot: type})
             if column.varies(slot):
                 batch = batch.append_column(slot, column.column(slot, type))
@@ -87,6 +91,12 @@ def _load(parts: Sequence[Part], types: Types) -> Chunk:
         batch = batch.append_column(POSITION.slot, Chunk(batch, constants).column(POSITION.slot, pa.int64()))
         del constants[POSITION.slot]
     return Chunk(batch, constants)
+
+
+def _repeats(part: Part, slot: str) -> bool:
+    """Whether a text column would gain from a dictionary, to judge by its first rows."""
+    sample = next(part.chunks([slot])).slice(0, _SAMPLE_ROWS)
+    return not sample.varies(slot) or 2 * len(sample.batch.column(slot).unique()) <= len(sample)
 
 
 def _with_own_dictionaries(chunk: Chunk) -> Chunk:

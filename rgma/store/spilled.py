@@ -14,7 +14,7 @@ from rgma.store.hidden import HIDDEN, POSITION
 from rgma.store.scan import Scans
 from rgma.store.segment import Role, Segment
 from rgma.store.versions import as_stamp
-from rgma.store.writer import ROW_GROUP, write_segment
+from rgma.store.writer import group_rows, write_segment
 
 
 def merge_spilled(
@@ -36,9 +36,10 @@ def merge_spilled(
     if table.latest is not None:
         floor = as_stamp(now - table.latest, table)
         sql += f" WHERE {table.stamp.slot} > {typed_literal(floor, table.stamp.type)}"
+    step = group_rows(files[0].nbytes // len(files[0]))
     with closing(duck.session()) as session:
         session.offer(scans)
-        _, batches = session.read(f"{sql} ORDER BY {', '.join(table.key)}", min(ROW_GROUP, scans.batch_rows))
+        _, batches = session.read(f"{sql} ORDER BY {', '.join(table.key)}", step)
         if (first := next(batches, None)) is None:
             return []
         return [write_segment(folder, table, Role.SPILLED, _chunks(first, batches, constants))]

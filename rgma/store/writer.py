@@ -19,9 +19,14 @@ from rgma.store.hidden import HIDDEN
 from rgma.store.segment import Entry, Extent, FileColumn, Role, Segment, checksum
 from rgma.store.versions import stamps
 
-ROW_GROUP = 65_536  # What DuckDB reads to find one key in a sorted segment.
+_GROUP_ROWS, _GROUP_BYTES = 65_536, 6 << 20
 _ROWS_WORTH_A_TRIAL = 4096
 _DICTIONARY = "dictionary"
+
+
+def group_rows(row_bytes: int) -> int:
+    """The size of a row group, which is what DuckDB reads to find one key in a sorted segment."""
+    return max(1, min(_GROUP_ROWS, _GROUP_BYTES // max(row_bytes, 1)))
 
 
 def write_segment(
@@ -32,7 +37,7 @@ def write_segment(
     extent: Extent = Extent(),  # noqa: B008
     nbytes: int | None = None,
 ) -> Segment:
-    """Write chunks that have the same slots and constants to a new file, durably.
+    """Write chunks that have the same slots and constants to a new file, a row group each, durably.
 
     The file is an orphan until the journal records it. Its columns have their SQL names, for other
     programs that read it.
@@ -55,7 +60,7 @@ def write_segment(
             with pq.ParquetWriter(path, sample.schema, store_schema=False, **options) as writer:
                 for chunk in chain([first], chunks):
                     batch = chunk.batch.select(list(names)).rename_columns(names)
-                    writer.write_batch(batch, row_group_size=ROW_GROUP * (4 if role is Role.FRESH else 1))
+                    writer.write_batch(batch, row_group_size=4 * _GROUP_ROWS)
                     rows, decoded = rows + len(batch), decoded + batch.nbytes
                     newest = max(newest, _newest_stamp(chunk, table))
             with path.open("rb") as file:
@@ -94,7 +99,6 @@ def _quick(sample: pa.RecordBatch, stamp: str | None) -> dict[str, Any]:
 
 
 def _small(sample: pa.RecordBatch) -> dict[str, Any]:
-    sample = sample.slice(0, ROW_GROUP)
     return _encoded({name: _best_encoding(sample.select([name])) for name in sample.schema.names})
 
 

@@ -6,7 +6,7 @@ from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError, TemporaryError, quoted
 from rgma.model.predicate import Predicate, columns_of, for_table
-from rgma.model.table import Table
+from rgma.model.table import Column, Table
 
 MOST_PRODUCERS = 100_000
 
@@ -76,20 +76,26 @@ class Registry:
 
     def check_alteration(self, table: Table) -> None:
         for producer in self._of(table):
-            for column in columns_of(producer.predicate):
-                if column.slot not in table.by_slot:
-                    message = (
-                        f"Producer {producer.id} has declared {producer.where}, so {column.name} must stay."
-                    )
-                    raise PermanentError("conflict", message)
+            if column := _lost_column(producer, table):
+                message = f"Producer {producer.id} has declared {producer.where}, so {column.name} must stay."
+                raise PermanentError("conflict", message)
 
     def redefine(self, table: Table) -> None:
+        """A producer knows its table by name, so after a rename it must declare again."""
         for producer in self._of(table):
-            if all(column.slot in table.by_slot for column in columns_of(producer.predicate)):
-                producer.table, producer.predicate = table, for_table(producer.predicate, table)
-            else:  # It was declared while the change was under way.
+            if producer.table.name.folded != table.name.folded or _lost_column(producer, table):
                 self.close(producer.principal, producer.id)
+            else:
+                producer.table, producer.predicate = table, for_table(producer.predicate, table)
 
     def drop(self, table: Table) -> None:
         for producer in self._of(table):
             self.close(producer.principal, producer.id)
+
+
+def _lost_column(producer: Producer, table: Table) -> Column | None:
+    """A column of the producer's predicate that `table` has dropped or renamed."""
+    for column in columns_of(producer.predicate):
+        if (kept := table.by_name.get(column.name.lower())) is None or kept.slot != column.slot:
+            return column
+    return None

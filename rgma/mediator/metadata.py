@@ -1,10 +1,10 @@
 """Hidden columns: a query gets those that it names, and `*` still leaves them out."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rgma.language.tree import Node, is_table, walk
 from rgma.model.errors import PermanentError
-from rgma.model.table import Column
+from rgma.model.table import Column, Table
 
 
 def named_in(query: Node, columns: Sequence[Column]) -> tuple[Column, ...]:
@@ -16,8 +16,9 @@ def named_in(query: Node, columns: Sequence[Column]) -> tuple[Column, ...]:
     return tuple(column for column in columns if column.name.lower() in names)
 
 
-def hide_from_stars(query: Node, hidden: Sequence[Column], sources: Collection[int]) -> None:
-    """`sources` has the id() of each table reference that has the hidden columns."""
+def hide_from_stars(query: Node, hidden: Sequence[Column], sources: Mapping[int, Table]) -> None:
+    """`sources` has each table that has the hidden columns, by the id() of its reference."""
+    _refuse_whole_rows(query, sources)
     for select in [node for node in walk(query) if node.get("type") == "SELECT_NODE"]:
         aliases = list(_aliases(select["from_table"], sources))
         for star in walk(select, into_subqueries=False):
@@ -27,7 +28,21 @@ def hide_from_stars(query: Node, hidden: Sequence[Column], sources: Collection[i
                 )
 
 
-def _aliases(table: Node, sources: Collection[int]) -> Iterator[str]:
+def _refuse_whole_rows(query: Node, sources: Mapping[int, Table]) -> None:
+    """A row as one value, and COLUMNS with a pattern, have no way to leave columns out."""
+    rows = {node["alias"].lower() for node in walk(query) if id(node) in sources}
+    rows -= {name for table in sources.values() for name in table.by_name}
+    for node in walk(query):
+        path = node.get("column_names", ())
+        if (len(path) == 1 and path[0].lower() in rows) or (node.get("class") == "STAR" and node["expr"]):
+            raise PermanentError(
+                "unsupported",
+                "A whole row, or COLUMNS with a pattern, would take in the Rgma columns that this query "
+                "names. Select the columns in a subquery first.",
+            )
+
+
+def _aliases(table: Node, sources: Mapping[int, Table]) -> Iterator[str]:
     """The names of the sources whose columns a FROM clause gives."""
     if id(table) in sources:
         yield table["alias"]

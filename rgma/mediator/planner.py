@@ -14,7 +14,7 @@ from rgma.language.tree import Node
 from rgma.mediator import metadata
 from rgma.mediator.plan import Mode, Plan, Source
 from rgma.model.errors import PermanentError, quoted
-from rgma.model.table import DEFAULT_VDB, METADATA, Column, Name
+from rgma.model.table import DEFAULT_VDB, METADATA, Column, Name, Table
 
 MOST_SOURCES = 256
 MOST_VIEW_DEPTH = 32
@@ -108,7 +108,7 @@ class _Planner:
         """`within` has the views that this query is part of."""
         check_allowed(query)
         hidden = metadata.named_in(query, self._hidden)
-        sources: set[int] = set()
+        sources: dict[int, Table] = {}
         names: dict[int, str] = {}
         for node in list(tree.table_references(query)):
             if (reference := _reference(node)) is None:
@@ -134,7 +134,7 @@ class _Planner:
                     bound = None if self._target_mode is Mode.STREAM else source.interval
                     source = Source(found, self._target_mode or mode, hidden, bound)
                 cte = self._source(source)
-                sources.add(id(node))
+                sources[id(node)] = found
             kept = {key: node[key] for key in ("sample", "column_name_alias")}
             kept["alias"] = node["alias"] or name.table
             node.clear()

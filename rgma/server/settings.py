@@ -4,7 +4,7 @@ import socket
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -12,11 +12,14 @@ from rgma.client.local import default_data_dir
 from rgma.engine.limits import Limits
 from rgma.model.errors import PermanentError, quoted
 
+Text = Annotated[str, msgspec.Meta(min_length=1)]
+NodeName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._-]{1,255}\Z")]
+
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    data: str = msgspec.field(default_factory=lambda: str(default_data_dir()))
+    data: Text = msgspec.field(default_factory=lambda: str(default_data_dir()))
     listen: str = "127.0.0.1:8484"
-    name: str = msgspec.field(default_factory=socket.gethostname)
+    name: NodeName = msgspec.field(default_factory=socket.gethostname)
     site: str | None = None
     auth: bool = True
     limits: Limits = Limits()
@@ -38,7 +41,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def load_settings(file: Path | None, overrides: Mapping[str, Any]) -> Settings:
     try:
         given = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
-        if file and isinstance(given.get("data"), str):
+        if file and given.get("data") and isinstance(given["data"], str):
             given["data"] = str(file.parent / Path(given["data"]).expanduser())
         return msgspec.convert({**given, **overrides}, Settings)
     except OSError as error:

@@ -104,3 +104,21 @@ def test_queries_are_listed_with_their_outcome(node, create):
     select = "SELECT caller, state, row_count, error FROM rgma.queries WHERE sql = ?"
     assert node.rows(select, [good]) == [["owner", "done", 2, None]]
     assert node.rows(select, [bad]) == [["owner", "failed", None, message]]
+
+
+def test_a_column_in_a_predicate_keeps_its_name(node, create):
+    t = create(LOAD)
+    declare(node, t, where="site = 'RAL'")
+    assert refusal(node.post(f"ALTER TABLE {t} RENAME site TO place")) == (409, "conflict")
+    node.sql(f"ALTER TABLE {t} RENAME load1 TO busy")
+    assert insert(node, t, "VALUES ('a', 'RAL', 1)").status == 200
+
+
+def test_a_new_table_under_the_old_name_takes_over_its_producer(node, create):
+    t = create(LOAD)
+    declare(node, t)
+    node.sql(f"ALTER TABLE {t} RENAME TO {t}_old")
+    node.sql(f"CREATE TABLE {t} {LOAD}")
+    assert refusal(insert(node, t, "(host) VALUES ('a')")) == (404, "unknown_producer")
+    assert declare(node, t).status == insert(node, t, "(host) VALUES ('a')").status == 200
+    assert (node.value(f"SELECT count(*) FROM {t}"), node.value(f"SELECT count(*) FROM {t}_old")) == (1, 0)

@@ -1,6 +1,6 @@
 """A primary producer, for the blocking API."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -57,23 +57,19 @@ class Producer:
     def insert_many(self, rows: Any) -> None:
         """Insert dicts, or the rows of an Arrow, pandas or polars frame.
 
-        A collection or frame with a bad row queues none. An iterator is taken a part at a time.
+        A list or frame with a bad row queues none. An iterator's rows are inserted as it yields them.
         """
-        parts: Iterable[Any]
-        insert: Callable[[Any], None]
         if hasattr(rows, "__arrow_c_stream__"):
-            from rgma.client import frames
-
-            parts, insert = frames.tables_in(rows), self._insert_table
+            self._insert_frame(rows)
+        elif isinstance(rows, Sequence | ValuesView):
+            self._insert_rows(rows)
         else:
-            parts, insert = [rows] if isinstance(rows, Sized) else _in_parts(rows), self._insert_rows
-        done = 0
-        for part in parts:
-            try:
-                insert(part)
-            except RgmaError as error:
-                raise error.shifted(done) from None
-            done += len(part)
+            for done, row in enumerate(rows):
+                try:
+                    if not self.try_insert(row):
+                        self._insert_rows([row])
+                except RgmaError as error:
+                    raise error.shifted(done) from None
 
     def flush(self) -> bool:
         """Wait until every row so far is on a disk: the node's (True) or, if it is away, the spool's (False).
@@ -107,6 +103,17 @@ class Producer:
     def _insert_rows(self, rows: Iterable[Any]) -> None:
         for lines in _in_parts(self._checked(lambda checker: _lines(checker, rows))):
             self._append(b"".join(lines))
+
+    def _insert_frame(self, frame: Any) -> None:
+        from rgma.client import frames
+
+        done = 0
+        for table in frames.tables_in(frame):
+            try:
+                self._insert_table(table)
+            except RgmaError as error:
+                raise error.shifted(done) from None
+            done += len(table)
 
     def _insert_table(self, table: Any) -> None:
         from rgma.client import frames

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import multiprocessing
 import re
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tqdm import tqdm
 
 import rgma
 from rgma.client.rows import Checker
@@ -140,6 +142,42 @@ def test_frames_of_each_library(db, create):
             producer.insert_many(rows)
     counted = db.query(f"SELECT *, count(*) FROM {table} GROUP BY ALL ORDER BY host").fetchall()
     assert counted == [("a", 1, day, len(frames)), ("b", None, None, len(frames))]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_iterator_is_queued_as_it_yields(db, node, create, eventually, is_async):
+    table, moments = create("(n INTEGER)"), []
+
+    def stored():
+        return db.query(f"SELECT n, RgmaTimestamp FROM {table} ORDER BY n").fetchall()
+
+    def readings():
+        row = {}
+        for row["n"] in range(3):
+            moments.append(utc_now())
+            yield row
+        moments.append(utc_now())
+        eventually(lambda: len(stored()) == 3, seconds=3)
+        yield {"n": 3}
+        raise OSError("The sensor is gone.")
+
+    async def publish():
+        async with rgma.connect_async(node.url, node.token) as other, other.producer(table) as producer:
+            await producer.insert_many(readings())
+
+    with pytest.raises(OSError, match="sensor"), db.producer(table) as producer:
+        asyncio.run(publish()) if is_async else producer.insert_many(readings())
+    assert [n for n, _ in stored()] == [0, 1, 2, 3]
+    assert all(moments[n] <= stamp <= moments[n + 1] for n, stamp in stored()[:3])
+
+
+def test_an_iterator_stops_at_its_bad_row(db, create):
+    table, rows = create("(n INTEGER)"), iter([{"n": 0}, {"n": 1}, {"n": "two"}, {"n": 3}])
+    with db.producer(table) as producer:
+        with pytest.raises(rgma.PermanentError, match="Row 3: 'two'"):
+            producer.insert_many(rows)
+        producer.insert_many(tqdm(rows, disable=True))  # It has `__len__`, but no length.
+    assert db.query(f"SELECT n FROM {table} ORDER BY n").fetchall() == [(0,), (1,), (3,)]
 
 
 def test_order_is_kept_across_dicts_and_frames(db, create):

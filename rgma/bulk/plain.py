@@ -3,6 +3,7 @@
 This defines how every type looks in every text format. `cells` has faster ways to the same text.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,30 +18,66 @@ from rgma.model.values import blob_text
 
 Reader = Callable[[pa.Array], list[Any]]
 
+_TYPE_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|, |\w+|.""")
+_MEMBER_NAME = re.compile(r'^(?:(?:"[^"]*")+|\w+) ')
+
 to_json = msgspec.json.Encoder().encode
 
 
-def reader(field: pa.Field) -> Reader:
-    """The function that lists the values of an array of this field."""
+def _as_object(entries: list[tuple[Any, Any]]) -> dict[str, Any]:
+    return {as_text(key): item for key, item in entries}
+
+
+def reader(
+    field: pa.Field,
+    scalars: Callable[[pa.Field], Reader] | None = None,
+    as_map: Callable[[list[tuple[Any, Any]]], Any] = _as_object,
+) -> Reader:
+    """The function that lists the values of an array of this field.
+
+    For values that are not bound for JSON, `scalars` reads the flat types and `as_map` takes a map's entries.
+    """
     arrow = field.type
     if special := _BY_SQL_TYPE.get(sql_type(field)):
-        return _each(special)
+        return scalars(field) if scalars else _each(special)
+    inner = partial(reader, scalars=scalars, as_map=as_map)
     match arrow:
         case pa.BaseExtensionType():
-            stored = reader(field.with_type(arrow.storage_type))
+            stored = inner(field.with_type(arrow.storage_type))
             return lambda array: stored(array.storage)
         case pa.DictionaryType():
-            decoded = reader(field.with_type(arrow.value_type))
+            decoded = inner(field.with_type(arrow.value_type))
             return lambda array: decoded(array.dictionary_decode())
         case pa.MapType():
-            return partial(_maps, reader(arrow.key_field), reader(arrow.item_field))
+            keys, items = map(inner, _members(field, [arrow.key_field, arrow.item_field]))
+            return partial(_maps, keys, items, as_map)
         case pa.ListType() | pa.LargeListType() | pa.FixedSizeListType():
-            return partial(_lists, reader(arrow.value_field))
+            return partial(_lists, inner(_declared(arrow.value_field, sql_type(field).rpartition("[")[0])))
         case pa.StructType():
-            return partial(_structs, {member.name: reader(member) for member in arrow})
+            return partial(_structs, {member.name: inner(member) for member in _members(field, list(arrow))})
         case pa.UnionType():
-            return partial(_unions, [reader(member) for member in arrow])
-    return _scalar_reader(arrow)
+            return partial(_unions, [inner(member) for member in _members(field, list(arrow))])
+    return scalars(field) if scalars else _scalar_reader(arrow)
+
+
+def _members(field: pa.Field, members: list[pa.Field]) -> list[pa.Field]:
+    """The members with their SQL types, which only the whole field declares: STRUCT(a BIT, b BLOB)."""
+    texts, depth = [""], 0
+    for token in _TYPE_TOKEN.findall(sql_type(field).partition("(")[2][:-1]):
+        depth += (token == "(") - (token == ")")
+        if token == ", " and not depth:
+            texts.append("")
+        else:
+            texts[-1] += token
+    if len(texts) != len(members):  # A type such as VARIANT does not spell its members out.
+        return members
+    return [
+        _declared(member, _MEMBER_NAME.sub("", text)) for member, text in zip(members, texts, strict=True)
+    ]
+
+
+def _declared(field: pa.Field, type_name: str) -> pa.Field:
+    return field.with_metadata({"rgma.type": type_name})
 
 
 def as_text(value: Any) -> str:
@@ -128,13 +165,13 @@ def _lists(read: Reader, array: pa.Array) -> list[Any]:
     return [None if size is None else [next(items) for _ in range(size)] for size in sizes]
 
 
-def _maps(read_keys: Reader, read_items: Reader, array: pa.Array) -> list[Any]:
+def _maps(read_keys: Reader, read_items: Reader, as_map: Callable[[Any], Any], array: pa.Array) -> list[Any]:
     def read(entries: pa.Array) -> list[Any]:
         keys, items = entries.flatten()
-        return list(zip(map(as_text, read_keys(keys)), read_items(items), strict=True))
+        return list(zip(read_keys(keys), read_items(items), strict=True))
 
     lists = _lists(read, array.view(pa.list_(array.type.field(0))))
-    return [None if entries is None else dict(entries) for entries in lists]
+    return [None if entries is None else as_map(entries) for entries in lists]
 
 
 def _structs(readers: dict[str, Reader], array: pa.Array) -> list[Any]:

@@ -42,6 +42,8 @@ VALUES = {
     "{'a b': DATE '2027-01-02', c: [INTERVAL 1 DAY]}": {"a b": "2027-01-02", "c": ["P1D"]},
     "MAP {1: 'x'}": {"1": "x"},
     "union_value(a := 1)": 1,
+    "MAP {'01'::BIT: [~0::UHUGEINT]}": {"01": [2**128 - 1]},
+    "{'a, (b': '1'::BIT, c: ('0'::BIT, 2)}": {"a, (b": "1", "c": {"element1": "0", "element2": 2}},
 }
 
 

@@ -15,7 +15,7 @@ from rgma.client.opening import Opening
 from rgma.client.orphans import Adoption
 from rgma.client.producer import Producer
 from rgma.client.protocol import DEFAULT_PATIENCE, Params, Request
-from rgma.client.result import Result, Row, Streamed, rows_of
+from rgma.client.result import Result, Row, Streamed, as_arrow, rows_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -99,6 +99,10 @@ class AsyncStream(Streamed, Opening):
         self._reply: AsyncReply | None = None
 
     async def batches(self) -> AsyncIterator[pa.RecordBatch]:
+        async for batch in self._arriving():
+            yield as_arrow(batch)
+
+    async def _arriving(self) -> AsyncIterator[pa.RecordBatch]:
         async with self:
             while self._batches or not self._finished:
                 if self._batches:
@@ -107,7 +111,7 @@ class AsyncStream(Streamed, Opening):
                     await self._read()
 
     async def __aiter__(self) -> AsyncIterator[Row]:
-        async for batch in self.batches():
+        async for batch in self._arriving():
             for row in rows_of(batch):
                 yield row
 

@@ -11,7 +11,7 @@ from rgma.client import protocol
 from rgma.client.locator import Locator
 from rgma.client.orphans import Adoption
 from rgma.client.protocol import DEFAULT_PATIENCE, Params, Request
-from rgma.client.result import Result, Row, Streamed, rows_of
+from rgma.client.result import Result, Row, Streamed, as_arrow, rows_of
 from rgma.client.transport import Reply, Transport
 
 if TYPE_CHECKING:
@@ -101,6 +101,10 @@ class Stream(Streamed):
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         with self:
+            yield from map(as_arrow, self._arriving())
+
+    def _arriving(self) -> Iterator[pa.RecordBatch]:
+        with self:
             while self._batches or not self._finished:
                 if self._batches:
                     yield self._batches.popleft()
@@ -108,7 +112,7 @@ class Stream(Streamed):
                     self._receive(self._reply.read())
 
     def __iter__(self) -> Iterator[Row]:
-        for batch in self.batches():
+        for batch in self._arriving():
             yield from rows_of(batch)
 
     def close(self) -> None:

@@ -12,9 +12,10 @@ import zlib
 from collections.abc import Mapping
 
 from rgma.client import protocol
-from rgma.client.ipc import Decoder, python_rows
+from rgma.client.ipc import Decoder
 from rgma.client.protocol import Backoff, Params, Request
 from rgma.client.result import Row
+from rgma.client.values import python_rows
 from rgma.model.errors import RgmaError
 
 _MID_BATCH = re.compile(r"(.+)~([0-9]+)~([0-9a-f]{8})")

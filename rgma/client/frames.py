@@ -2,14 +2,16 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
+from rgma.bulk.cells import texts
 from rgma.bulk.coerce import coerce_array
 from rgma.client.batch import BATCH_BYTES
-from rgma.client.ipc import python_rows
 from rgma.client.rows import INSERTED_AT, Checker, now
+from rgma.client.values import python_rows
 from rgma.client.wire import json_value
 from rgma.model.errors import PermanentError
 from rgma.model.predicate import columns_of
@@ -63,7 +65,17 @@ def checked_body(body: bytes, checker: Checker) -> bytes:
 def rows_in(body: bytes) -> list[dict[str, Any]]:
     reader = pa.ipc.open_stream(body)
     names = reader.schema.names
-    return [dict(zip(names, row, strict=True)) for batch in reader for row in python_rows(batch)]
+    return [dict(zip(names, row, strict=True)) for batch in reader for row in _rows(batch)]
+
+
+def _rows(batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
+    with suppress(PermanentError):
+        return python_rows(batch)
+    # As text, a time beyond Python's years spoils only its own row.
+    for index, field in enumerate(batch.schema):
+        if pa.types.is_temporal(field.type):
+            batch = batch.set_column(index, field.name, texts(batch[index], field))
+    return python_rows(batch)
 
 
 def _body(table: pa.Table) -> bytes:

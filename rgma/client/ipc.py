@@ -1,4 +1,4 @@
-"""Arrow IPC streams, decoded as their bytes arrive, and their rows as Python values.
+"""Arrow IPC streams, decoded as their bytes arrive.
 
 pyarrow's reader pulls its input and would block for more. So this finds where each message ends,
 and asks the reader for a batch only once all of it is here.
@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
-
-from rgma.bulk.types import sql_type
 
 _PREFIX = struct.Struct("<Ii")  # A continuation marker, then the size of the message's header.
 _SCHEMA, _RECORD_BATCH = 1, 3
@@ -82,17 +80,3 @@ class _Input:
             data = bytes(view[:size])
         del self.unread[:size]
         return data
-
-
-def python_rows(batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
-    return list(zip(*map(_python_values, batch.columns, batch.schema), strict=True))
-
-
-def _python_values(column: pa.Array, field: pa.Field) -> list[Any]:
-    if pa.types.is_decimal(field.type) and sql_type(field) == "HUGEINT":  # Such as a sum of integers.
-        return [None if value is None else int(value) for value in column.to_pylist()]
-    if column.type == pa.timestamp("ns"):  # `datetime` stops at microseconds.
-        instants = column.to_numpy(zero_copy_only=False)
-        return [None if null else t for t, null in zip(instants, column.is_null().to_pylist(), strict=True)]
-    values: list[Any] = column.to_pylist()
-    return values

@@ -20,10 +20,16 @@ _ROWS_AT_ONCE = 8192  # Python values take many times the memory of Arrow's.
 
 
 def rows_of(batch: pa.RecordBatch) -> Iterator[Row]:
-    from rgma.client.ipc import python_rows
+    from rgma.client.values import python_rows
 
     for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
         yield from python_rows(batch.slice(start, _ROWS_AT_ONCE))
+
+
+def as_arrow(rows: pa.Table | pa.RecordBatch) -> Any:
+    from rgma.client.values import exact_arrow
+
+    return exact_arrow(rows)
 
 
 class Coverage:
@@ -61,10 +67,12 @@ class Result(Coverage):
         return int(self._table.num_rows)
 
     def to_arrow(self) -> pa.Table:
-        return self._table
+        return as_arrow(self._table)
 
     def to_pandas(self) -> pd.DataFrame:
-        return self._table.to_pandas()
+        from rgma.client.values import data_frame
+
+        return data_frame(self._table)
 
     def fetchall(self) -> list[Row]:
         return list(self)

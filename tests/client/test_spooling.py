@@ -30,6 +30,17 @@ def counts(db, table):
     return db.query(f"SELECT count(*), count(DISTINCT n) FROM {table}").fetchall()[0]
 
 
+def test_a_spooled_frame_loses_only_the_row_with_a_far_year(db, create, relay):
+    table = create("(n INTEGER, day DATE)")
+    relay.go_away()
+    with rgma.connect(relay.url, relay.token) as away, away.producer(table) as producer:
+        producer.insert_many(pa.table({"n": [1, 2], "day": pa.array([0, 10**7], pa.date32())}))
+        relay.come_back()
+        with pytest.raises(rgma.PermanentError, match=r"refused 1 row.*column day"):
+            producer.flush()
+    assert db.query(f"SELECT n FROM {table}").fetchall() == [(1,)]
+
+
 def test_a_producer_may_begin_before_its_node_and_table(own_node, eventually):
     own_node.stop()
     with rgma.connect() as db, db.producer("t") as producer:

@@ -10,6 +10,7 @@ import numbers
 import re
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from functools import cache
@@ -26,6 +27,7 @@ _NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
 _CLOCK = r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6}([0-9]*))?)?"
 _OFFSET = r" ?(?:Z|UTC|[+-][0-9]{2}(?::?[0-5][0-9])?)"
 _TIMESTAMP = re.compile(rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(?:[T ]{_CLOCK}({_OFFSET})?)?")
+_FAR = re.compile(r"[+-]?(?:infinity$|[0-9]{5,}-[0-9]{2}-)|-[0-9]{4}-", re.IGNORECASE)
 _TIME = re.compile(rf"{_CLOCK}({_OFFSET})?")
 _BLOB_ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2}))?")
 _TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
@@ -42,6 +44,16 @@ MICROSECOND_RANGE = range(
     (datetime.min - _EPOCH) // _MICROSECOND, (datetime.max - _EPOCH) // _MICROSECOND + 1
 )
 NANOSECOND_RANGE = range(-9_214_560_000 * 10**9, 9_214_646_400 * 10**9)
+
+
+@dataclass(frozen=True, slots=True)
+class Instant:
+    """A date or timestamp of any year and precision. It is quoted as its text, but fits no text column."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return repr(self.text)
 
 
 @cache
@@ -205,12 +217,16 @@ def _iso_parts(pattern: re.Pattern[str], text: str, form: str) -> tuple[str, int
 def _instant(value: Any) -> tuple[int, int]:
     """Microseconds since 1970, and the nanoseconds left over."""
     if isinstance(value, str):
+        if _FAR.match(value):
+            raise ValueError("it is outside the years 1 to 9999")
         text, nanoseconds = _iso_parts(_TIMESTAMP, value, "YYYY-MM-DD hh:mm:ss[.f][+hh:mm]")
         value = datetime.fromisoformat(text)
     elif type(value) is datetime:
         nanoseconds = 0
     elif isinstance(value, date):  # A subclass, such as pandas', may know nanoseconds.
         return _instant(value.isoformat())
+    elif isinstance(value, Instant):
+        return _instant(value.text)
     elif type(value).__name__ == "datetime64":
         return _instant(str(value))
     else:

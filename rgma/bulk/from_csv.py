@@ -23,7 +23,7 @@ from rgma.model.types import TEXTS, Kind
 _DELIMITERS = ",;\t"
 _LONGEST_HEADER = 1 << 17
 _QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
-_HEADER = re.compile(rb'(?:[ \t]*+[\r\n])*+((?:[^"\r\n]++|%s)++)(?:\r\n?|\n|\Z)' % _QUOTED)
+_HEADER = re.compile(rb'(?:[ \t,;]*+[\r\n])*+((?:[^"\r\n]++|%s)++)(?:\r\n?|\n|\Z)' % _QUOTED)
 
 
 def read_csv(source: pa.NativeFile, table: Table, limit: int) -> Iterator[pa.RecordBatch]:
@@ -79,6 +79,10 @@ class _Reader:
             rb"((?<![^%s])%s)|(?<![^\r\n]) ++(?=[\r\n])" % (edge, _QUOTED)
             + (rb'|(?<=%s) ++(?!")' % delimiter.encode() if is_spaced else b"")
         )
+        self._needs_a_value = any(column and column.not_null for column in columns)
+        self._empty_cells = re.compile(
+            rb"((?<![^%s])%s)|(?<![^\r\n])%s++(?=[\r\n])" % (edge, _QUOTED, delimiter.encode())
+        )
 
     def whole_rows(self, block: Block) -> int:
         text = block.text
@@ -96,6 +100,17 @@ class _Reader:
 
     def read(self, block: Block) -> pa.RecordBatch:
         block = self._without_padding(block)
+        try:
+            return self._batch(block)
+        except RgmaError:
+            # A spreadsheet saves a blank line as ",,,". Where that is no row it fails, so only then look.
+            if not (self._needs_a_value and self._skips_blank_lines):
+                raise
+            if (text := self._empty_cells.sub(rb"\1", block.text)) == block.text:
+                raise
+        return self._batch(Block(text, block.line))
+
+    def _batch(self, block: Block) -> pa.RecordBatch:
         cells = self._split(block)
         try:
             arrays = {}

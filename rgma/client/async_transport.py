@@ -74,7 +74,7 @@ class AsyncTransport:
             self.locator.reached(endpoint)
             raise protocol.no_reply(endpoint.address, cause) from None
         if response.status != 200:
-            raise protocol.failure(response.status, reply.body, endpoint.address)
+            raise protocol.failure(response.status, reply.headers, reply.body, endpoint.address)
         return reply
 
     async def close(self) -> None:

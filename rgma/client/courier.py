@@ -40,6 +40,7 @@ class Courier:
         self._table = table
         self._where = where
         self._renew_at = 0.0
+        self._setback: protocol.Setback | None = None
         self.outbox = Outbox(lambda: Manifest(writer, table, where, locator.destination), spool)
         self.refusals = Refusals(table, writer)
         self.checker: Checker | None = None
@@ -130,7 +131,17 @@ class Courier:
         return batch.with_lines(good, halved=refusal is not None)
 
     def _send(self, request: protocol.Request, silence: float = _SILENCE) -> Any:
-        return msgspec.json.decode(self._transport.send(replace(request, silence=silence)).body)
+        # Retry-After outlasts the request that met it: it also holds back a flush, and the next batch.
+        wait = protocol.wait_asked(self._setback)
+        if self._setback and wait > _PATIENCE:
+            raise self._setback.with_traceback(None)
+        if wait:
+            time.sleep(wait)
+        try:
+            return msgspec.json.decode(self._transport.send(replace(request, silence=silence)).body)
+        except protocol.Setback as error:
+            self._setback = error
+            raise
 
 
 def _rows(batch: Batch) -> list[dict[str, Any]]:

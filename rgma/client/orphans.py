@@ -83,5 +83,6 @@ class Adoption:
             outcomes = list(send_orphans(locator, self._stop, any_node=False))
             tried.set()
             must_return = any(outcome.obstacle and outcome.obstacle.retry for outcome in outcomes)
-            if not must_return or self._stop.wait(backoff.next_pause()):
+            wait = max((protocol.wait_asked(outcome.obstacle) for outcome in outcomes), default=0.0)
+            if not must_return or self._stop.wait(wait + backoff.next_pause()):
                 return

@@ -23,14 +23,26 @@ DEFAULT_PATIENCE = 10.0
 _CONNECT_TIMEOUT = 10.0
 _DEADLINE_GRACE = 2.0  # Lets the node's own report of a timeout arrive first.
 _SUBSCRIPTION_SILENCE = 20.0  # Four heartbeats.
+_LONGEST_RETRY_AFTER = 300.0  # A gateway's mistake must not silence a producer for days.
 _SUBSCRIBE = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+subscribe\b", re.IGNORECASE | re.DOTALL)
 
 
-class Unreachable(TemporaryError):
+class Setback(TemporaryError):
+    """A failed try at a request."""
+
+    not_before = 0.0  # On the monotonic clock: when Retry-After allows the next.
+
+
+def wait_asked(error: RgmaError | None) -> float:
+    """The seconds that are left of the error's Retry-After."""
+    return max(0.0, error.not_before - time.monotonic()) if isinstance(error, Setback) else 0.0
+
+
+class Unreachable(Setback):
     """No connection could be made, so nothing was sent."""
 
 
-class Disconnected(TemporaryError):
+class Disconnected(Setback):
     """The connection broke, so the node may or may not have acted."""
 
 
@@ -112,7 +124,15 @@ def has_rows(headers: Mapping[str, str]) -> bool:
     return "rgma-missing" in headers or "rgma-query" in headers or "transfer-encoding" in headers
 
 
-def failure(status: int, body: bytes, address: object) -> RgmaError:
+def failure(status: int, headers: Mapping[str, str], body: bytes, address: object) -> RgmaError:
+    error, seconds = _error(status, body, address), headers.get("retry-after", "").strip()
+    if error.retry and status in (429, 503) and seconds.isdecimal():
+        error = error if isinstance(error, Setback) else Setback(error.code, error.message, error.row)
+        error.not_before = time.monotonic() + min(float(seconds), _LONGEST_RETRY_AFTER)
+    return error
+
+
+def _error(status: int, body: bytes, address: object) -> RgmaError:
     try:
         return RgmaError.from_json(json.loads(body))
     except (ValueError, KeyError, TypeError):
@@ -161,9 +181,10 @@ class Backoff:
         now = time.monotonic()
         if self._deadline is None:
             self._deadline = now + self._patience
-        if not error.retry or now >= self._deadline:
+        wait = wait_asked(error)
+        if not error.retry or now + wait >= self._deadline:
             raise error
-        return min(self.next_pause(), self._deadline - now)
+        return min(wait + self.next_pause(), self._deadline - now)
 
     def next_pause(self) -> float:
         self._step = min(self._step * 2, self._longest)
@@ -176,12 +197,14 @@ class Retries:
 
     def __init__(self, request: Request, patience: float) -> None:
         self._backoff = Backoff(min(patience, request.silence or patience))
-        self._in_doubt: RgmaError | None = None
+        self._in_doubt: Disconnected | None = None
 
     def pause_after(self, error: RgmaError, awaits_node: bool) -> float:
         """Seconds to wait first, or else raises. An absent node is waited for only if `awaits_node`."""
         if isinstance(error, Disconnected):
             self._in_doubt = error
+        elif self._in_doubt and isinstance(error, Setback):
+            self._in_doubt.not_before = error.not_before
         # After a try that may have been stored, "nothing was sent" would be false comfort.
         reported = self._in_doubt if self._in_doubt and error.retry else error
         if isinstance(error, Silent) or (isinstance(error, Unreachable) and not awaits_node):

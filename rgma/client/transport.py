@@ -135,7 +135,7 @@ class Transport:
             # The node may have refused the request part-way through, so only success keeps the link.
             reply = Reply(response, link, self._idle if response.status == 200 else [])
             if response.status != 200:
-                raise protocol.failure(response.status, reply.body, link.endpoint.address)
+                raise protocol.failure(response.status, reply.headers, reply.body, link.endpoint.address)
         except BaseException as cause:
             link.close()
             if isinstance(cause, _BROKEN):

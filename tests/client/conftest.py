@@ -76,6 +76,7 @@ class Relay:
         self.writes_to_leave_unanswered = 0
         self.away_after_loss = False
         self.cut_after = None
+        self.busy_at = []  # When each 429 passed.
         self._upstream = ("127.0.0.1", urlsplit(node.url).port)
         self._sockets = []
         self._port = 0
@@ -107,6 +108,8 @@ class Relay:
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
                 passed += len(data)
+                if is_reply and data.startswith(b"HTTP/1.1 429"):
+                    self.busy_at.append(time.monotonic())
                 if is_reply and self.writes_to_leave_unanswered and b'"inserted"' in data:
                     self.writes_to_leave_unanswered -= 1
                     if self.away_after_loss:

@@ -185,6 +185,30 @@ def test_a_cursor_resumes_after_any_row(db, create):
     assert seen == [0, 1, 2, 3, 4]
 
 
+def test_a_cursor_skips_no_row_in_place_of_an_erased_one(db, create):
+    table = create("(n INTEGER)")
+    db.execute(f"INSERT INTO {table} VALUES (0), (1), (2), (3)")
+    sql = f"SELECT n FROM history({table})"
+    with db.subscribe(sql) as subscription:
+        assert list(islice(subscription, 2)) == [(0,), (1,)]
+        cursor = subscription.cursor
+    db.execute(f"DELETE FROM history({table}) WHERE n = 0")
+    with db.subscribe(sql, cursor=cursor) as subscription:
+        assert list(islice(subscription, 3)) == [(1,), (2,), (3,)]
+
+
+def test_a_cursor_too_long_for_a_url_reaches_the_node(db, node, create):
+    sql, cursor = f"SELECT n FROM {create('(n INTEGER)')}", "z" * 100_000
+
+    async def subscribe():
+        async with rgma.connect_async(node.url, node.token) as other:
+            await other.subscribe(sql, cursor=cursor)
+
+    for attempt in [lambda: db.subscribe(sql, cursor=cursor), lambda: asyncio.run(subscribe())]:
+        with pytest.raises(rgma.PermanentError, match="is not a cursor"):
+            attempt()
+
+
 def test_another_thread_can_end_a_subscription(db, create):
     subscription = db.subscribe(f"SUBSCRIBE SELECT n FROM {create('(n INTEGER)')}")
     threading.Timer(0.1, subscription.close).start()

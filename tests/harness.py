@@ -2,9 +2,11 @@
 
 import http.client
 import json
+import os
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -92,10 +94,11 @@ class Http:
 class NodeProcess(Http):
     """`rgma serve` on a free loopback port, which it keeps over restarts."""
 
-    def __init__(self, data, *arguments, config=None, command=(RGMA,)):
+    def __init__(self, data, *arguments, config=None, command=(RGMA,), environment=None):
         self.data = Path(data)
         self.command = [*command, "serve", "--data", str(data), *arguments]
         self.url = "http://127.0.0.1:0"
+        self.environment = environment or {}
         self.process = None
         self.log = self.data.with_suffix(".log")
         if config:
@@ -105,7 +108,9 @@ class NodeProcess(Http):
     def start(self):
         with self.log.open("a") as log:
             command = [*self.command, "--listen", urlsplit(self.url).netloc]
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+            self.process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=log, text=True, env=os.environ | self.environment
+            )
         banner = self.process.stdout.readline()
         assert banner, self.log.read_text()
         self.url = banner.split()[-1]
@@ -118,11 +123,18 @@ class NodeProcess(Http):
     def kill(self):
         self._end(signal.SIGKILL)
 
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def _end(self, number):
         if self.process is None:
             return None
         process, self.process = self.process, None
         process.send_signal(number)
+        process.send_signal(signal.SIGCONT)
         try:
             process.communicate(timeout=30)
         finally:
@@ -135,3 +147,22 @@ class NodeProcess(Http):
     def __exit__(self, *exception):
         self.stop()
         assert "Traceback" not in self.log.read_text(), self.log.read_text()
+
+
+class Federation(ExitStack):
+    """Nodes that form one database. The first keeps the catalog."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.nodes = Path(folder), {}
+
+    def add(self, name, *arguments, parent=None, config=None, environment=None):
+        environment = dict(environment or {})
+        if parent := parent or next(iter(self.nodes.values()), None):
+            arguments = (*arguments, "--join", parent.url)
+        environment.setdefault("RGMA_JOIN_TOKEN", "the-nodes-secret")
+        node = NodeProcess(
+            self.folder / name, "--name", name, *arguments, config=config, environment=environment
+        )
+        self.nodes[name] = self.enter_context(node)
+        return node

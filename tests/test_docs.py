@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from rgma.engine.engine import BUILT_IN
 from rgma.engine.limits import Limits
-from rgma.engine.system import TABLES
 from rgma.model.errors import HTTP_STATUS
 from rgma.server.settings import Settings, load_settings
 
@@ -43,7 +43,7 @@ def test_each_error_code_is_documented_with_its_status():
 
 
 def test_each_system_table_is_documented_and_explains_its_columns(node):
-    for table in TABLES:
+    for table in BUILT_IN:
         assert f"`{table}`" in page("docs/sql.md")
         assert all(comment for *_, comment in node.rows(f"DESCRIBE {table}")), table
 

@@ -14,8 +14,11 @@ from rgma.model.errors import PermanentError
 from rgma.model.formats import Format
 
 _JSON_START = b'{"columns":%s,"rows":['
-_JSON_END = b'],"missing":[],"as_of":{}}\n'
+_JSON_END = b'],"missing":%s,"as_of":%s}\n'
 _STEP_ROWS = 1 << 14  # Some steps hold the GIL, for about a millisecond at this size.
+
+GapTexts = tuple[bytes, bytes]  # `missing` and `as_of`, as JSON.
+NO_GAPS = (b"[]", b"{}")
 
 
 class Encoder(Protocol):
@@ -26,11 +29,11 @@ class Encoder(Protocol):
         """The last bytes, without which the reply is not whole."""
 
 
-def encoder(format: Format, schema: pa.Schema) -> Encoder:
+def encoder(format: Format, schema: pa.Schema, gaps: GapTexts = NO_GAPS) -> Encoder:
     match format:
         case Format.JSON:
             rows = json_rows(schema)
-            return _TextEncoder(_JSON_START % rows.columns, rows.arrays, _JSON_END, between=b",")
+            return _TextEncoder(_JSON_START % rows.columns, rows.arrays, _JSON_END % gaps, between=b",")
         case Format.JSONL:
             return _TextEncoder(b"", json_rows(schema).objects, b"")
         case Format.CSV:
@@ -44,11 +47,11 @@ def encoder(format: Format, schema: pa.Schema) -> Encoder:
     raise PermanentError("invalid_request", f"The format {format} is for SUBSCRIBE only.")
 
 
-def encode(format: Format, batch: pa.RecordBatch) -> bytes:
+def encode(format: Format, batch: pa.RecordBatch, gaps: GapTexts = NO_GAPS) -> bytes:
     """A whole reply of one small batch."""
     if format is Format.JSON:  # A key look-up would notice the cost of an encoder.
         rows = json_rows(batch.schema)
-        return b"".join((_JSON_START % rows.columns, rows.arrays(batch), _JSON_END))
+        return b"".join((_JSON_START % rows.columns, rows.arrays(batch), _JSON_END % gaps))
     if format is Format.ARROW:
         return arrow_stream(batch)
     whole = encoder(format, batch.schema)

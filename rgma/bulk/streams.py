@@ -9,6 +9,7 @@ from typing import Protocol, TypeAlias
 
 import pyarrow as pa
 
+from rgma.bulk.ipc import no_rows
 from rgma.bulk.plain import to_json
 from rgma.bulk.to_binary import ArrowEncoder
 from rgma.bulk.to_json import json_rows
@@ -25,8 +26,13 @@ class StreamEncoder(Protocol):
     def cut(self, batch: pa.RecordBatch, bounds: Sequence[int]) -> list[Piece]:
         """A piece for the rows between each two bounds. Any thread may call this."""
 
-    def frame(self, pieces: Sequence[Piece], cursor: str) -> bytes:
-        """One message with the rows of all the pieces. With none, it is a heartbeat."""
+    def frame(
+        self, pieces: Sequence[Piece], cursor: str, missing: Sequence[str] = (), lead: str = ""
+    ) -> bytes:
+        """One message with the rows of all the pieces. With none, it is a heartbeat.
+
+        `lead` is for a reader that stops among these rows: see `Cursor`.
+        """
 
     def fail(self, error: RgmaError) -> bytes:
         """The last message."""
@@ -55,9 +61,11 @@ class _JsonLines:
     def cut(self, batch: pa.RecordBatch, bounds: Sequence[int]) -> list[Piece]:
         return self._rows.cut(batch, bounds)
 
-    def frame(self, pieces: Sequence[Piece], cursor: str) -> bytes:
-        rows = b",".join(filter(None, pieces))
-        return self._message(b'{"rows":[%s],"cursor":"%s","missing":[]}' % (rows, cursor.encode()), cursor)
+    def frame(
+        self, pieces: Sequence[Piece], cursor: str, missing: Sequence[str] = (), lead: str = ""
+    ) -> bytes:
+        values = b",".join(filter(None, pieces)), cursor.encode(), to_json(missing) if missing else b"[]"
+        return self._message(b'{"rows":[%s],"cursor":"%s","missing":%s}' % values, cursor)
 
     def fail(self, error: RgmaError) -> bytes:
         return self._message(to_json(error.to_json()), None)
@@ -74,9 +82,7 @@ class _Events(_JsonLines):
 class _ArrowStream:
     def __init__(self, schema: pa.Schema) -> None:
         self._encoder = ArrowEncoder(schema)
-        self._empty = pa.RecordBatch.from_arrays(
-            [pa.nulls(0, arrow) for arrow in schema.types], schema=schema
-        )
+        self._empty = no_rows(schema)
         self._cursor = ""
 
     def start(self, cursor: str) -> bytes:
@@ -85,10 +91,17 @@ class _ArrowStream:
     def cut(self, batch: pa.RecordBatch, bounds: Sequence[int]) -> list[Piece]:
         return [batch.slice(start, stop - start) for start, stop in pairwise(bounds)]
 
-    def frame(self, pieces: Sequence[Piece], cursor: str) -> bytes:
+    def frame(
+        self, pieces: Sequence[Piece], cursor: str, missing: Sequence[str] = (), lead: str = ""
+    ) -> bytes:
         self._cursor = cursor
         batch = pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces or [self._empty])
-        return self._encoder.write(batch, {"cursor": cursor})
+        metadata: dict[str, str | bytes] = {"cursor": cursor}
+        if missing:
+            metadata["missing"] = to_json(missing)
+        if lead:
+            metadata["lead"] = lead
+        return self._encoder.write(batch, metadata)
 
     def fail(self, error: RgmaError) -> bytes:
         metadata: dict[str, str | bytes] = {"cursor": self._cursor, "error": to_json(error.to_json())}

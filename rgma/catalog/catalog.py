@@ -1,45 +1,130 @@
-"""Keeps the schema on disk."""
+"""This node's copy of the catalog: on disk, and decoded as the schema and the directory."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from rgma.catalog.keyvalue import KeyValue
-from rgma.catalog.schema import Index, Schema, Vdb, View
-from rgma.model.errors import TemporaryError
+from rgma.catalog.directory import Directory, Holding, Node
+from rgma.catalog.keyvalue import EMPTY, Delta, Entry, KeyValue, Revision
+from rgma.catalog.schema import Archive, Index, Schema, Vdb, View
 from rgma.model.table import DEFAULT_VDB, Table
 
-_SECTIONS: dict[str, type] = {"vdbs": Vdb, "tables": Table, "views": View, "indexes": Index}
+Changes = dict[str, bytes | None]  # None deletes a key.
+
+_SECTIONS: dict[str, type] = {
+    "vdbs": Vdb,
+    "tables": Table,
+    "views": View,
+    "indexes": Index,
+    "archives": Archive,
+}
 
 
 class Catalog:
     def __init__(self, path: Path, built_in: Iterable[Table]) -> None:
+        tables = {table.name.folded: table for table in built_in}
+        vdbs = {table.name.vdb: Vdb(table.name.vdb, built_in=True) for table in tables.values()}
+        self.schema = Schema({DEFAULT_VDB: Vdb(DEFAULT_VDB), **vdbs}, tables, {}, {}, {})
+        self.directory = Directory()
+        self.dropped: set[str] = set()  # The ids of all tables and archives that were ever dropped.
+        self.revision = self.schema_revision = EMPTY
+        self.watchers: set[Callable[[], None]] = set()
+        # Entered before a new schema is stored, and left once it is the current one.
+        self.around_change: Callable[[Schema, Schema], AbstractAsyncContextManager[None]]
+        self._tags = [EMPTY.tag]
         self._entries = KeyValue(path)
-        self._revision = self._entries.revision()
-        sections = {section: self._load(section, type) for section, type in _SECTIONS.items()}
-        sections["vdbs"][DEFAULT_VDB] = Vdb(DEFAULT_VDB)
-        for table in built_in:
-            sections["tables"][table.name.folded] = table
-            sections["vdbs"][table.name.vdb] = Vdb(table.name.vdb, built_in=True)
-        self.schema = Schema(**sections)
+        self._lock = asyncio.Lock()
+        stored = self._entries.since(EMPTY)
+        self._adopt(stored, self._schema_after(stored))
 
-    def close(self) -> None:
-        self._entries.close()
+    async def close(self) -> None:
+        async with self._lock:
+            self._entries.close()
 
-    def _load(self, section: str, type: type) -> dict[str, Any]:
-        stored = self._entries.get_prefix(f"{section}/")
-        return {name: msgspec.json.decode(value, type=type) for name, value in stored.items()}
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing would be lost by taking another catalog in its place."""
+        return self.schema_revision == EMPTY and len(self.directory.nodes) <= 1
 
-    def dropped_tables(self) -> set[str]:
-        """The ids of all tables that were ever dropped."""
-        return set(self._entries.get_prefix("dropped/"))
+    def has_passed(self, revision: Revision) -> bool:
+        return revision.number < len(self._tags) and self._tags[revision.number] == revision.tag
 
-    async def change(self, schema: Schema) -> None:
-        """Make `schema` the current one, durably. One change at a time."""
-        changes: dict[str, bytes | None] = {}
+    async def since(self, base: Revision) -> Delta:
+        if base == self.revision:
+            return Delta(base, [], [])
+        async with self._lock:
+            return await asyncio.to_thread(self._entries.since, base)
+
+    async def apply(self, delta: Delta) -> None:
+        """Take in another copy's changes, if they continue this one or this one is blank."""
+
+        def if_new() -> Delta | None:
+            continues = self.revision == delta.base or self.revision in delta.revisions
+            is_newer = delta.base.number + len(delta.tags) > self.revision.number
+            return delta if (is_newer if continues else delta.base == EMPTY and self.is_blank) else None
+
+        if delta.tags:
+            await asyncio.shield(self._store(if_new))
+
+    async def write(self, changes: Callable[[], Changes]) -> None:
+        """Make a revision. Only the keeper may. Nothing else changes the catalog once `changes` is called."""
+
+        def as_delta() -> Delta | None:
+            entries = [Entry(key, self.revision.number + 1, value) for key, value in changes().items()]
+            return Delta(self.revision, [time.time_ns()], entries) if entries else None
+
+        await asyncio.shield(self._store(as_delta))
+
+    async def _store(self, make: Callable[[], Delta | None]) -> None:
+        async with self._lock:
+            if (delta := make()) is None:
+                return
+            old, new = self.schema, self._schema_after(delta)
+            async with nullcontext() if new is old else self.around_change(old, new):
+                await asyncio.to_thread(self._entries.apply, delta)
+                self._adopt(delta, new)
+            for watcher in list(self.watchers):
+                watcher()
+
+    def _schema_after(self, delta: Delta) -> Schema:
+        sections: dict[str, Any] = {}
+        for key, revision, value in delta.entries:
+            section, _, name = key.partition("/")
+            if section in _SECTIONS and (revision > self.revision.number or self.schema_revision == EMPTY):
+                if section not in sections:
+                    sections[section] = dict(getattr(self.schema, section))
+                if value is None:
+                    sections[section].pop(name, None)
+                else:
+                    sections[section][name] = msgspec.json.decode(value, type=_SECTIONS[section])
+        return replace(self.schema, **sections) if sections else self.schema
+
+    def _adopt(self, delta: Delta, schema: Schema) -> None:
+        if delta.base == EMPTY:
+            self.directory = Directory()
+        self.schema = schema
+        self._tags[delta.base.number + 1 :] = delta.tags
+        self.revision = Revision(len(self._tags) - 1, self._tags[-1])
+        for key, revision, value in delta.entries:
+            match key.split("/", 2):
+                case ["nodes", _] if value:
+                    self.directory.set_node(msgspec.json.decode(value, type=Node))
+                case ["holdings", table, node]:
+                    holding = msgspec.json.decode(value, type=Holding) if value else None
+                    self.directory.set_holding(table, node, holding)
+                case ["dropped", id]:
+                    self.dropped.add(id)
+                case _:
+                    self.schema_revision = max(self.schema_revision, Revision(revision, self._tags[revision]))
+
+    def changes_to(self, schema: Schema) -> Changes:
+        changes: Changes = {}
         for section in _SECTIONS:
             old: Mapping[str, object] = getattr(self.schema, section)
             new: Mapping[str, object] = getattr(schema, section)
@@ -49,13 +134,15 @@ class Catalog:
                 for name, entry in new.items()
                 if old.get(name) is not entry
             }
-        changes |= {f"dropped/{table.id}": b"" for table in dropped_between(self.schema, schema)}
-        if not await asyncio.to_thread(self._entries.compare_and_set, self._revision, changes):
-            raise TemporaryError("unavailable", "The schema changed meanwhile. Try again.")
-        self._revision += 1
-        self.schema = schema
+        for id in self.schema.by_id.keys() - schema.by_id.keys():
+            changes[f"dropped/{id}"] = b""
+            changes |= {f"holdings/{id}/{node}": None for node in self.directory.holdings.get(id, ())}
+        return changes
 
 
-def dropped_between(old: Schema, new: Schema) -> list[Table]:
-    kept = {table.id for table in new.tables.values()}
-    return [table for table in old.tables.values() if table.id not in kept]
+def node_change(node: Node) -> Changes:
+    return {f"nodes/{node.id}": msgspec.json.encode(node)}
+
+
+def holding_change(table: str, node: str, holding: Holding) -> Changes:
+    return {f"holdings/{table}/{node}": None if holding == Holding() else msgspec.json.encode(holding)}

@@ -7,15 +7,20 @@ from functools import reduce
 from typing import TypeVar
 
 from rgma.catalog import tables
-from rgma.catalog.schema import Index, Schema, Vdb, View
+from rgma.catalog.schema import Archive, Index, Schema, Vdb, View
 from rgma.language import statements as s
+from rgma.language.conditions import declared_predicate
 from rgma.model.errors import PermanentError, quoted
+from rgma.model.period import parse_period
+from rgma.model.predicate import ALWAYS, And, to_json
 from rgma.model.table import DEFAULT_VDB, Name, Table
 
 T = TypeVar("T")
 
 
-def changed(schema: Schema, statement: s.Definition) -> Schema:
+def changed(schema: Schema, statement: s.Definition, node: str) -> Schema:
+    """`node` is where the statement was given. A roll-up takes DuckDB to define: see `with_rollup`."""
+    assert not isinstance(statement, s.CreateRollup)
     match statement:
         case s.CreateSchema(vdb):
             if vdb.lower() in schema.vdbs:
@@ -27,6 +32,10 @@ def changed(schema: Schema, statement: s.Definition) -> Schema:
             return _alter_table(schema, statement)
         case s.CreateView():
             return _create_view(schema, statement)
+        case s.CreateArchive():
+            return _create_archive(schema, statement, node)
+        case s.Drop("ARCHIVE"):
+            return _drop_archive(schema, statement)
         case s.CreateIndex():
             return _create_index(schema, statement)
         case s.Drop("SCHEMA"):
@@ -53,14 +62,15 @@ def _users_vdb(schema: Schema, name: str) -> Vdb:
     return vdb
 
 
-def _placed(schema: Schema, name: Name) -> Name:
+def placed(schema: Schema, name: Name) -> Name:
     return Name(_users_vdb(schema, name.vdb).name, tables.check_name(name.table))
 
 
 def _create_table(schema: Schema, create: s.CreateTable) -> Schema:
-    table = tables.define(secrets.token_hex(12), _placed(schema, create.name), create)
+    table = tables.define(secrets.token_hex(12), placed(schema, create.name), create)
     existing = schema.find(table.name)
     if existing is None:
+        check_free(schema, table.name)
         return replace(schema, tables={**schema.tables, table.name.folded: table})
     if isinstance(existing, View):
         raise _conflict(f"There is already a view {existing.name}.")
@@ -74,8 +84,11 @@ def _alter_table(schema: Schema, alter: s.AlterTable) -> Schema:
         return schema
     old = schema.stored_table(alter.name)
     new = reduce(tables.alter, alter.changes, old)
-    if new.name.folded != old.name.folded and schema.find(new.name):
-        raise _conflict(f"There is already a table or view {new.name}.")
+    if new.name.folded != old.name.folded:
+        check_free(schema, new.name)
+    for slot, archive in schema.archived_slots(old).items():
+        if slot not in new.by_slot:
+            raise _conflict(f"The condition of archive {archive.name} needs column {old.by_slot[slot].name}.")
     indexes = {
         name: index
         for name, index in schema.indexes.items()
@@ -87,10 +100,12 @@ def _alter_table(schema: Schema, alter: s.AlterTable) -> Schema:
 
 
 def _create_view(schema: Schema, create: s.CreateView) -> Schema:
-    view = View(_placed(schema, create.name), create.sql, create.columns)
+    view = View(placed(schema, create.name), create.sql, create.columns)
     existing = schema.find(view.name)
     if isinstance(existing, Table):
         raise _conflict(f"There is already a table {existing.name}.")
+    if existing is None or existing.rollup:
+        check_free(schema, view.name)
     if existing and not create.or_replace:
         if create.if_not_exists or (existing.sql, existing.renames) == (view.sql, view.renames):
             return schema
@@ -98,10 +113,66 @@ def _create_view(schema: Schema, create: s.CreateView) -> Schema:
     return replace(schema, views={**schema.views, view.name.folded: view})
 
 
+def check_free(schema: Schema, name: Name) -> None:
+    if schema.find(name) or name.folded in schema.archives:
+        raise _conflict(f"There is already a table, view or archive {name}.")
+
+
+def history_option(options: Mapping[str, str | None]) -> int | None:
+    for option in options.keys() - {"history"}:
+        raise PermanentError("invalid_statement", f"There is no option {quoted(option)} here, only history.")
+    return None if (text := options.get("history")) is None else parse_period(text)
+
+
+def _create_archive(schema: Schema, create: s.CreateArchive, node: str) -> Schema:
+    upstream = schema.archives.get(create.source.folded)
+    table = schema.by_id[upstream.table_id] if upstream else schema.stored_table(create.source)
+    predicate = declared_predicate(create.where, table) if create.where else ALWAYS
+    if upstream:
+        predicate = And((schema.archives_of(table)[upstream.id][1], predicate))
+    archive = Archive(
+        secrets.token_hex(12),
+        placed(schema, create.name),
+        table.id,
+        node,
+        create.where,
+        to_json(predicate, by_slot=True),
+        history_option(create.options),
+        upstream.id if upstream else None,
+    )
+    if existing := schema.archives.get(archive.name.folded):
+        same = replace(archive, id=existing.id, name=existing.name, where=existing.where)
+        if create.if_not_exists or same == existing:
+            return schema
+        how = "at another node" if existing.node != node else "with another definition"
+        raise _conflict(f"Archive {existing.name} exists {how}. rgma.archives shows it.")
+    check_free(schema, archive.name)
+    return replace(schema, archives={**schema.archives, archive.name.folded: archive})
+
+
+def _drop_archive(schema: Schema, drop: s.Drop) -> Schema:
+    if (archive := schema.archives.get(drop.name.folded)) is None:
+        if drop.if_exists:
+            return schema
+        raise PermanentError("not_found", f"There is no archive {quoted(str(drop.name))}.")
+    for other in schema.archives.values():
+        if other.upstream == archive.id and not drop.cascade:
+            raise _conflict(f"Archive {other.name} copies {archive.name}. Drop that first, or add CASCADE.")
+    return without(schema, {drop.name.folded})
+
+
+def with_rollup(schema: Schema, view: View, states: Table) -> Schema:
+    return replace(
+        schema,
+        tables={**schema.tables, states.name.folded: states},
+        views={**schema.views, view.name.folded: view},
+    )
+
+
 def _create_index(schema: Schema, create: s.CreateIndex) -> Schema:
     table = schema.stored_table(create.table)
     index = Index(
-        _placed(schema, Name(table.name.vdb, create.name)), table.id, tables.slots_of(table, create.columns)
+        placed(schema, Name(table.name.vdb, create.name)), table.id, tables.slots_of(table, create.columns)
     )
     if (existing := schema.indexes.get(index.name.folded)) is None:
         return replace(schema, indexes={**schema.indexes, index.name.folded: index})
@@ -115,11 +186,14 @@ def _drop_relation(schema: Schema, drop: s.Drop) -> Schema:
         return schema
     found = schema.relation(drop.name)
     _users_vdb(schema, found.name.vdb)
-    if drop.kind != (kind := "VIEW" if isinstance(found, View) else "TABLE"):
+    kind = "TABLE" if isinstance(found, Table) else "MATERIALIZED VIEW" if found.rollup else "VIEW"
+    if isinstance(found, Table) and found.internal:
+        schema.stored_table(found.name)
+    if drop.kind != kind:
         raise PermanentError("invalid_statement", f"{found.name} is a {kind.lower()}. Use DROP {kind}.")
     if not drop.cascade and (views := schema.views_on(found.name)):
         raise _conflict(f"View {views[0].name} reads {found.name}. Drop that first, or add CASCADE.")
-    return _without_relations(schema, {found.name.folded})
+    return without(schema, {found.name.folded})
 
 
 def _drop_schema(schema: Schema, drop: s.Drop) -> Schema:
@@ -129,20 +203,21 @@ def _drop_schema(schema: Schema, drop: s.Drop) -> Schema:
     vdb = _users_vdb(schema, name)
     if name == DEFAULT_VDB:
         raise PermanentError("forbidden", "The default schema cannot be dropped.")
-    inside = [found.name for found in schema.relations() if found.name.vdb == vdb.name]
+    inside = [name for name in schema.names() if name.vdb == vdb.name]
     if inside and not drop.cascade:
         raise _conflict(f"Schema {vdb.name} holds {inside[0]}. Drop that first, or add CASCADE.")
-    return replace(
-        _without_relations(schema, {found.folded for found in inside}), vdbs=_without(schema.vdbs, [name])
-    )
+    return replace(without(schema, {found.folded for found in inside}), vdbs=_without(schema.vdbs, [name]))
 
 
-def _without_relations(schema: Schema, names: set[str]) -> Schema:
-    kept = _without(schema.tables, names)
+def without(schema: Schema, names: set[str]) -> Schema:
+    """Less the tables, views and archives with these folded names, and all that depends on them."""
+    views = {name: view for name, view in _without(schema.views, names).items() if not view.reads & names}
+    states = {view.rollup.states for view in views.values() if view.rollup}
+    kept = {name: t for name, t in _without(schema.tables, names).items() if not t.internal or t.id in states}
     ids = {table.id for table in kept.values()}
-    return replace(
-        schema,
-        tables=kept,
-        views={name: view for name, view in _without(schema.views, names).items() if not view.reads & names},
-        indexes={name: index for name, index in schema.indexes.items() if index.table_id in ids},
-    )
+    archives = _without(schema.archives, names)
+    for _ in schema.archives:  # A chain of archives is no longer than their number.
+        sources = ids | {archive.id for archive in archives.values()}
+        archives = {name: a for name, a in archives.items() if (a.upstream or a.table_id) in sources}
+    indexes = {name: index for name, index in schema.indexes.items() if index.table_id in ids}
+    return replace(schema, tables=kept, views=views, indexes=indexes, archives=archives)

@@ -1,42 +1,72 @@
-"""The catalog's storage: values by key, and one revision that every change raises."""
+"""The catalog's storage: values by key, and the line of revisions that led to them.
 
-from collections.abc import Mapping
+Each revision has a tag that no other catalog shares. So one copy can tell whether another is its
+own past, its future or a stranger.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
 
 from rgma.model.storage import disk_errors, open_database
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS revision AS SELECT 0 AS number
+CREATE TABLE IF NOT EXISTS entries (
+    key TEXT PRIMARY KEY,
+    revision INTEGER NOT NULL,  -- That last changed it.
+    value BLOB                  -- NULL once it is deleted.
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS entries_by_revision ON entries (revision);
+CREATE TABLE IF NOT EXISTS revisions (number INTEGER PRIMARY KEY, tag INTEGER NOT NULL)
 """
 
 
+class Revision(NamedTuple):
+    number: int
+    tag: int  # The nanosecond at which it was made.
+
+
+EMPTY = Revision(0, 0)
+
+
+class Entry(NamedTuple):
+    key: str
+    revision: int
+    value: bytes | None
+
+
+class Delta(msgspec.Struct, frozen=True, array_like=True):
+    """Leads from `base` through one revision for each tag."""
+
+    base: Revision
+    tags: list[int]
+    entries: list[Entry]
+
+    @property
+    def revisions(self) -> Iterator[Revision]:
+        return (Revision(number, tag) for number, tag in enumerate(self.tags, self.base.number + 1))
+
+
 class KeyValue:
+    """One thread at a time."""
+
     def __init__(self, path: Path) -> None:
         self._database = open_database(path, _SCHEMA)
 
     def close(self) -> None:
         self._database.close()
 
-    def revision(self) -> int:
-        return int(self._database.execute("SELECT number FROM revision").fetchone()[0])
+    def since(self, base: Revision) -> Delta:
+        tags = self._database.execute("SELECT tag FROM revisions WHERE number > ? ORDER BY number", base[:1])
+        entries = self._database.execute("SELECT * FROM entries WHERE revision > ?", base[:1])
+        return Delta(base, [tag for (tag,) in tags], [Entry(*row) for row in entries])
 
-    def get_prefix(self, prefix: str) -> dict[str, bytes]:
-        """The entries under a prefix, by the rest of their keys."""
-        sql = "SELECT key, value FROM entries WHERE key >= ? AND key < ?"
-        rows = self._database.execute(sql, [prefix, prefix + "\U0010ffff"])
-        return {key.removeprefix(prefix): value for key, value in rows}
-
-    def compare_and_set(self, revision: int, changes: Mapping[str, bytes | None]) -> bool:
-        """Make all the changes if the catalog is still at `revision`. None deletes a key."""
+    def apply(self, delta: Delta) -> None:
         with disk_errors(), self._database as database:
-            if not database.execute(
-                "UPDATE revision SET number = number + 1 WHERE number = ?", [revision]
-            ).rowcount:
-                return False
-            for key, value in changes.items():
-                if value is None:
-                    database.execute("DELETE FROM entries WHERE key = ?", [key])
-                else:
-                    database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?)", [key, value])
-        return True
+            if delta.base == EMPTY:
+                database.execute("DELETE FROM entries")
+                database.execute("DELETE FROM revisions")
+            database.executemany("INSERT OR REPLACE INTO revisions VALUES (?, ?)", delta.revisions)
+            database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", delta.entries)

@@ -22,6 +22,7 @@ class Producer:
     declared: int
     expires: int = 0
     rows: int = 0
+    is_held: bool = False  # The node's holding is known to admit its rows.
 
 
 class Registry:
@@ -45,6 +46,7 @@ class Registry:
                     "conflict", f"Producer {known.id} already publishes to {known.table.name}."
                 )
             producer.declared, producer.rows = known.declared, known.rows
+            producer.is_held = known.is_held and known.predicate == producer.predicate
         elif len(self._producers) >= self._purge_at:
             count = len(self.live())
             if count >= MOST_PRODUCERS:

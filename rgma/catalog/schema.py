@@ -1,10 +1,29 @@
 """Every definition at one revision. A schema is never changed; a change makes a new one."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
+from rgma.model.clock import MINUTE
 from rgma.model.errors import PermanentError, quoted
+from rgma.model.predicate import Predicate, columns_of, from_json
 from rgma.model.table import Name, Table, suggestion
+
+_GRACE = MINUTE  # A query counts on an archive's oldest rows by its own clock, which may be behind.
+
+
+@dataclass(frozen=True)
+class Rollup:
+    """Its node appends partial states to an internal table, and the view's SQL merges them."""
+
+    node: str
+    source: str  # The ids of the table that it aggregates,
+    states: str  # and of the internal one.
+    definition: str  # As the user wrote it.
+    partial: str  # Reduces some source rows to states.
+    updates: str  # The view's rows for only the groups that a stream of new states has.
+    history: int | None
 
 
 @dataclass(frozen=True)
@@ -14,6 +33,19 @@ class View:
     renames: tuple[str, ...]  # The column names that CREATE VIEW listed.
     columns: tuple[tuple[str, str], ...] = ()  # Names and types.
     reads: frozenset[str] = frozenset()  # The folded names of the tables and views under it, at any depth.
+    rollup: Rollup | None = None
+
+
+@dataclass(frozen=True)
+class Archive:
+    id: str
+    name: Name
+    table_id: str
+    node: str
+    where: str | None
+    condition: list[Any]  # Its predicate by slot, with that of its upstream.
+    history: int | None
+    upstream: str | None  # The id of the archive that it copies, if not the table itself.
 
 
 @dataclass(frozen=True)
@@ -39,6 +71,40 @@ class Schema:
     tables: Mapping[str, Table]
     views: Mapping[str, View]
     indexes: Mapping[str, Index]
+    archives: Mapping[str, Archive]
+
+    @cached_property
+    def by_id(self) -> dict[str, Table]:
+        """Everything that has logs: each stored table, and each archive as a table of its own."""
+        tables = {table.id: table for table in self.tables.values() if not table.on_demand}
+        return tables | {
+            a.id: replace(tables[a.table_id], id=a.id, history=a.history and a.history + _GRACE)
+            for a in self.archives.values()
+        }
+
+    def stored_at(self, node: str) -> dict[str, Table]:
+        elsewhere = {archive.id for archive in self.archives.values() if archive.node != node}
+        return {id: table for id, table in self.by_id.items() if id not in elsewhere}
+
+    @cached_property
+    def _archives_by_table(self) -> dict[str, dict[str, tuple[Archive, Predicate]]]:
+        found: dict[str, dict[str, tuple[Archive, Predicate]]] = {}
+        for _, archive in sorted(self.archives.items()):
+            predicate = from_json(archive.condition, self.by_id[archive.table_id], by_slot=True)
+            found.setdefault(archive.table_id, {})[archive.id] = archive, predicate
+        return found
+
+    def archives_of(self, table: Table) -> Mapping[str, tuple[Archive, Predicate]]:
+        """By id, each with its predicate."""
+        return self._archives_by_table.get(table.id, {})
+
+    def archived_slots(self, table: Table) -> dict[str, Archive]:
+        """The columns that archives' conditions need."""
+        archives = self.archives_of(table).values()
+        return {column.slot: archive for archive, predicate in archives for column in columns_of(predicate)}
+
+    def rollups(self) -> Iterator[tuple[View, Rollup]]:
+        return ((view, view.rollup) for view in self.views.values() if view.rollup)
 
     def find(self, name: Name) -> Table | View | None:
         return self.tables.get(name.folded) or self.views.get(name.folded)
@@ -47,17 +113,25 @@ class Schema:
         if found := self.find(name):
             return found
         hint = suggestion(str(name), (str(known.name) for known in self.relations()))
+        if archive := self.archives.get(name.folded):
+            hint = (
+                f" That is an archive: read history({self.by_id[archive.table_id].name}), which has its rows."
+            )
         raise PermanentError("unknown_table", f"There is no table {quoted(str(name))}.{hint}")
 
     def relations(self) -> Iterator[Table | View]:
-        yield from self.tables.values()
+        yield from (table for table in self.tables.values() if not table.internal)
         yield from self.views.values()
+
+    def names(self) -> Iterator[Name]:
+        yield from (found.name for found in self.relations())
+        yield from (archive.name for archive in self.archives.values())
 
     def stored_table(self, name: Name) -> Table:
         """A table that can be written to, and that has a history."""
         found = self.relation(name)
-        if isinstance(found, View) or found.on_demand:
-            what = "a view" if isinstance(found, View) else "made when it is read"
+        if isinstance(found, View) or found.on_demand or found.internal:
+            what = "made when it is read" if isinstance(found, Table) and found.on_demand else "a view"
             raise PermanentError(
                 "unsupported", f"This needs a table that stores rows, and {found.name} is {what}."
             )

@@ -34,6 +34,8 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--listen", metavar="HOST:PORT", help="its address (default: 127.0.0.1:8484)")
     serve.add_argument("--name", help="its name (default: the host's)")
     serve.add_argument("--site", help="the site that it belongs to")
+    serve.add_argument("--join", metavar="URL", help="a node of the database to join; see RGMA_JOIN_TOKEN")
+    serve.add_argument("--outbound-only", action="store_true", help="no other node can dial this one")
     serve.add_argument(
         "--no-auth", action="store_true", help="treat every caller as the owner; loopback only"
     )

@@ -29,6 +29,8 @@ def run(args: argparse.Namespace) -> int:
         "listen": args.listen,
         "name": args.name,
         "site": args.site,
+        "join": args.join,
+        "outbound_only": args.outbound_only,
     }
     overrides = {name: value for name, value in flags.items() if value} | (
         {"auth": False} if args.no_auth else {}

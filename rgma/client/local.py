@@ -45,6 +45,10 @@ def owner_token_path(data: Path) -> Path:
     return data / "owner.token"
 
 
+def join_token_path(data: Path) -> Path:
+    return data / "join.token"
+
+
 def owner_token(data: Path) -> str | None:
     """The token in a data folder, if a node has written one."""
     path = owner_token_path(data)

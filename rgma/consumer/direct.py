@@ -9,9 +9,9 @@ import pyarrow as pa
 from rgma.language.literals import Parameter
 from rgma.language.mask import mask
 from rgma.mediator.simple import Projection, SimpleSelect, pinned_key
+from rgma.model.hidden import TOMBSTONE
 from rgma.model.predicate import ALWAYS, Predicate
 from rgma.store.chunk import Chunk
-from rgma.store.hidden import TOMBSTONE
 from rgma.store.latest import State
 from rgma.store.store import Store
 from rgma.store.versions import unexpired

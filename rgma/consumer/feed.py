@@ -13,10 +13,8 @@ from typing import Any
 from rgma.consumer.channel import Piece, Router, Selection
 from rgma.model.errors import PermanentError
 from rgma.store.cache import WINDOW_BYTES, WindowCache
-from rgma.store.chunk import Chunk
-from rgma.store.hidden import Types
 from rgma.store.log import Log
-from rgma.store.parts import Part, Tail
+from rgma.store.parts import Tail
 
 MAILBOX_BYTES = 1 << 20
 _NEAR_ROWS = 65_536
@@ -150,9 +148,9 @@ class Feed:
         parts, types = [part for part in log.parts_from(position) if part.extent.first < end], log.types
 
         def route() -> tuple[Routed, int]:
-            chunks, reached = self._stretch(
-                parts, types, position, end, MAILBOX_BYTES if alone else WINDOW_BYTES
-            )
+            room = MAILBOX_BYTES if alone else WINDOW_BYTES
+            chunks, reached = self._cache.stretch(parts, types, position, end, room)
+            chunks = [rows for chunk in chunks if len(rows := chunk.without_tombstones())]
             most = float("inf") if alone else MAILBOX_BYTES
             return [list(router.route(chunks, most)) if chunks else [] for router in routers], reached
 
@@ -160,27 +158,6 @@ class Feed:
         if is_small and all(isinstance(part, Tail) for part in parts):
             return route()
         return await asyncio.to_thread(route)
-
-    def _stretch(
-        self, parts: Sequence[Part], types: Types, position: int, end: int, room: int
-    ) -> tuple[list[Chunk], int]:
-        chunks: list[Chunk] = []
-        for part in parts:
-            row_bytes = part.nbytes // len(part) + 1
-            while position < min(part.extent.end, end):
-                if room <= 0:
-                    return chunks, position
-                chunk, position = self._cache.read(part, position, types)
-                most_rows = room // row_bytes + 1
-                if position > end or len(chunk) > most_rows:
-                    positions = chunk.slice(0, most_rows + 1).positions()
-                    rows = min(most_rows, int(positions.searchsorted(end)))
-                    position = min(end, int(positions[rows]) if rows < len(positions) else position)
-                    chunk = chunk.slice(0, rows)
-                room -= len(chunk) * row_bytes
-                if len(chunk := chunk.without_tombstones()):
-                    chunks.append(chunk)
-        return chunks, end
 
     async def _run(self) -> None:
         try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import mmap
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from rgma.bulk.ipc import no_rows
+from rgma.bulk.to_binary import arrow_stream
 from rgma.consumer.gate import Gate
 from rgma.consumer.offsets import has_offsets, with_offsets_converted
-from rgma.consumer.sources import Snapshot
+from rgma.consumer.snapshot import Scannable, Shape, Snapshot
 from rgma.language.literals import Parameter
 from rgma.mediator.plan import Plan
 from rgma.model.errors import PermanentError, TemporaryError
@@ -22,7 +24,9 @@ from rgma.store.scan import Scans
 from rgma.store.store import Store
 
 T = TypeVar("T")
+Run = Callable[..., Awaitable[Any]]  # Calls a function that blocks.
 
+_BYTES_ON_THE_LOOP = 1 << 20
 _WATCH_SECONDS = 0.02
 _HEADROOM_MB = 768  # For the writes and merges that go on meanwhile.
 _STATM = Path("/proc/self/statm")
@@ -42,47 +46,65 @@ class Execution:
         self.work = work = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
         return await asyncio.shield(work)
 
-    def sql(self, plan: Plan, parameters: Sequence[Parameter], snapshots: Sequence[Snapshot]) -> str:
+    def sql(self, plan: Plan, parameters: Sequence[Parameter], snapshots: Sequence[Scannable]) -> str:
         scans = [s.scan(self._scans, self._now, self.since(s.source.interval, parameters)) for s in snapshots]
         self.session.offer(self._scans)
-        if not has_offsets(sql := plan.render(scans, parameters)):
+        if not has_offsets(sql := plan.render(scans, parameters, self._now)):
             return sql
-        nothing = [Snapshot(source, []).scan(Scans(), self._now, None) for source in plan.sources]
-        return with_offsets_converted(sql, plan.render(nothing, parameters), self.session)
+        nothing = [snapshot.emptied().scan(Scans(), self._now, None) for snapshot in snapshots]
+        return with_offsets_converted(sql, plan.render(nothing, parameters, self._now), self.session)
+
+    def columns(
+        self, plan: Plan, parameters: Sequence[Parameter] = (), sources: Sequence[Scannable] = ()
+    ) -> Shape:
+        """The names and types of a plan's result, without running it."""
+        snapshots = sources or [Snapshot(source, []) for source in plan.sources]
+        return self.session.columns(self.sql(plan, parameters, snapshots))
 
     def since(self, interval: Plan | None, parameters: Sequence[Parameter]) -> int | None:
         """The start of an interval that ends now."""
         if interval is None:
             return None
-        length = f"CAST(({interval.render((), parameters)}) AS INTERVAL)"
+        length = f"CAST(({interval.render((), parameters, self._now)}) AS INTERVAL)"
         since = self.session.value(f"SELECT epoch_us(make_timestamp({self._now}) - {length})")
         if since is None or since > self._now:
             raise PermanentError("invalid_statement", "The interval of history() cannot be NULL or negative.")
         return max(int(since), MICROSECOND_RANGE[0])
 
-    def start(self, plan: Plan, parameters: Sequence[Parameter], snapshots: Sequence[Snapshot]) -> "Rows":
+    def start(self, plan: Plan, parameters: Sequence[Parameter], snapshots: Sequence[Scannable]) -> "Rows":
         sql = self.sql(plan, parameters, snapshots)
         schema, batches = self.session.read(sql, self._scans.batch_rows)
-        return Rows(schema, batches, self)
+        return Rows(schema, batches, self.call)
 
 
 class Rows:
     """A query's result. It reads a little ahead, so that a short one is known to be whole."""
 
-    def __init__(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch], execution: Execution) -> None:
+    def __init__(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch], call: Run) -> None:
         first = list(islice(batches, 2))
         self.schema = schema
-        self.whole = (
-            None if len(first) == 2 else first[0] if first else pa.RecordBatch.from_pylist([], schema)
-        )
+        self.whole = None if len(first) == 2 else first[0] if first else no_rows(schema)
         self.count = 0 if self.whole is None else len(self.whole)
         self.batches = self._counted(chain(first, batches)) if self.whole is None else iter(first)
-        self.call = execution.call  # Take from `batches` through this.
+        self.call = call  # Take from `batches` through this.
 
     def _counted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             self.count += len(batch)
             yield batch
+
+    async def send(self, send: Callable[[bytes], Awaitable[None]]) -> bytes | None:
+        """Send the rows to another node. A short result is given back, to go with the reply."""
+        if self.whole is not None:
+            return (
+                arrow_stream(self.whole)
+                if self.whole.nbytes < _BYTES_ON_THE_LOOP
+                else await self.call(arrow_stream, self.whole)
+            )
+        encoded = map(arrow_stream, self.batches)
+        while data := await self.call(next, encoded, None):
+            await send(data)
+        return None
 
 
 class Queries:
@@ -95,19 +117,12 @@ class Queries:
         self._is_closed = False
 
     @asynccontextmanager
-    async def execution(
-        self, timeout: float | None = None, *, patient: bool = False
-    ) -> AsyncIterator[Execution]:
-        """The deadline covers the wait for a turn, and everything done inside."""
+    async def deadline(self, timeout: float | None) -> AsyncIterator[float]:
+        """Covers all that is done inside, waiting too. Gives the event loop's time for it."""
         seconds = min(timeout or self._most_seconds, self._most_seconds)
         try:
             async with asyncio.timeout(seconds) as deadline:
-                await self._gate.enter(patient=patient)
-                execution = self._begin()
-                try:
-                    yield execution
-                finally:
-                    self._end(execution)
+                yield asyncio.get_running_loop().time() + seconds
         except TimeoutError:
             if not deadline.expired():
                 raise
@@ -116,11 +131,22 @@ class Queries:
                 "timeout", f"The query took longer than the {seconds:g} s that {limit} allows."
             ) from None
 
-    def _begin(self) -> Execution:
+    @asynccontextmanager
+    async def execution(self, now: int | None = None, *, patient: bool = False) -> AsyncIterator[Execution]:
+        """A turn. Never wait for another node during one: that node may be waiting for a turn here."""
+        async with self.deadline(None):
+            await self._gate.enter(patient=patient)
+            execution = self._begin(now or self._store.clock.now())
+            try:
+                yield execution
+            finally:
+                self._end(execution)
+
+    def _begin(self, now: int) -> Execution:
         if self._is_closed:
             self._gate.leave()
             raise shutting_down()
-        execution = Execution(self._store.duck.session(), self._store.clock.now())
+        execution = Execution(self._store.duck.session(), now)
         self._running.add(execution)
         self._watching = self._watching or asyncio.create_task(self._watch())
         return execution

@@ -1,104 +1,93 @@
-"""A snapshot of each source that a plan reads, and the SQL that scans it."""
+"""Takes snapshots of this node's rows."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from rgma.language.literals import identifier, typed_literal
-from rgma.mediator.plan import Mode, Plan, Source
-from rgma.model.caller import Principal
-from rgma.model.table import LRT, ORIGINAL_SERVER, TIMESTAMP, Column, Table
+from rgma.catalog.catalog import Catalog
+from rgma.catalog.replication import stale
+from rgma.consumer.scoping import history_in_scope, of_producers
+from rgma.consumer.snapshot import Snapshot
+from rgma.consumer.terms import Terms
+from rgma.mediator.placement import Scope
+from rgma.mediator.plan import Mode, Source
+from rgma.model import spans
+from rgma.model.hidden import ARRIVAL, ORIGIN_LOG, POSITION
+from rgma.model.predicate import from_json
+from rgma.model.table import ORIGINAL_SERVER, TIMESTAMP
 from rgma.producer.on_demand import Measure, measured
+from rgma.producer.responders import Responders
 from rgma.store.chunk import Chunk
-from rgma.store.hidden import ARRIVAL, TOMBSTONE
+from rgma.store.log import Log
 from rgma.store.parts import Part, Tail
-from rgma.store.scan import Scans, has_tombstones
-from rgma.store.segment import Extent, Segment
+from rgma.store.segment import Extent
 from rgma.store.store import Store
-from rgma.store.versions import as_stamp
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """Holding one keeps its files on disk."""
-
-    source: Source
-    parts: Sequence[Part]
-    unique: int = 0  # How many of the parts belong to the latest view.
-
-    def scan(self, scans: Scans, now: int, since: int | None) -> str:
-        """The source's rows, with the names that the query knows them by."""
-        table, mode, parts = self.source.table, self.source.mode, self.parts
-        filters: dict[Column, str] = {}
-        if mode is Mode.HISTORY and table.history is not None:
-            cutoff = now - table.history
-            parts = [part for part in parts if part.extent.last_arrival >= cutoff]
-            if parts and parts[0].extent.first_arrival < cutoff:
-                filters[ARRIVAL] = f">= {typed_literal(cutoff, ARRIVAL.type)}"
-        if since is not None:
-            parts = [
-                part for part in parts if not isinstance(part, Segment) or part.entry.newest_stamp >= since
-            ]
-            filters[table.stamp] = f">= {typed_literal(as_stamp(since, table), table.stamp.type)}"
-        if mode is Mode.LATEST and table.latest is not None:
-            filters[table.stamp] = f"> {typed_literal(as_stamp(now - table.latest, table), table.stamp.type)}"
-        if has_tombstones(parts):
-            filters[TOMBSTONE] = "IS NULL"
-        columns = list(dict.fromkeys([*stored_columns(self.source), *filters]))
-        rows = (
-            scans.newest(parts, self.unique, table, columns)
-            if mode is Mode.LATEST
-            else scans.rows(parts, columns)
-        )
-        named = (f"{_value(c, table)} AS {identifier(c.name)}" for c in (*table.columns, *self.source.hidden))
-        where = " AND ".join(f"{column.slot} {test}" for column, test in filters.items())
-        return f"SELECT {', '.join(named)} FROM ({rows}){where and f' WHERE {where}'}"
-
-
-def stored_columns(source: Source) -> list[Column]:
-    """What a source's columns are made from."""
-    hidden = (source.table.stamp if column in (TIMESTAMP, LRT) else column for column in source.hidden)
-    return list(dict.fromkeys([*source.table.columns, *hidden]))
-
-
-def _value(column: Column, table: Table) -> str:
-    if column is LRT:
-        return (
-            f"{table.stamp.slot} + to_microseconds({table.latest})"
-            if table.latest
-            else typed_literal(None, LRT.type)
-        )
-    return table.stamp.slot if column is TIMESTAMP else column.slot
-
-
 class Sources:
-    def __init__(self, store: Store, on_demand: Mapping[str, Measure], node: str) -> None:
-        self._store = store
-        self._on_demand = on_demand
-        self._node = node
+    catalog: Catalog
+    store: Store
+    responders: Responders
+    node: str
+    built_in: dict[str, Measure] = field(default_factory=dict)
+    # By table: what must be done before it is read. A roll-up takes in its sources' newest rows.
+    before_reading: dict[str, Callable[[Terms], Awaitable[None]]] = field(default_factory=dict)
 
-    async def snapshots(self, plan: Plan, principal: Principal) -> list[Snapshot]:
-        """All of the plan's sources as they were at one moment."""
-        for source in plan.sources:
-            if source.mode in (Mode.LATEST, Mode.STORED) and (view := self._store[source.table].latest):
+    async def snapshots(
+        self, reads: Sequence[tuple[Source, Scope]], terms: Terms, now: int
+    ) -> list[Snapshot]:
+        """All of the stored rows as they were at one moment."""
+        made: dict[int, list[Part]] = {}
+        for number, (source, scope) in enumerate(reads):
+            table = source.table
+            if source.mode is Mode.ON_DEMAND:
+                made[number] = [
+                    self._made_now(await measured(table, self.built_in[table.id], terms.principal), now)
+                ]
+            elif scope.measure is not None:
+                wanted = from_json(scope.measure, table, by_slot=True)
+                answers = await self.responders.ask(table, wanted, scope.producers, self.node)
+                made[number] = [self._made_now(answer, now) for answer in answers]
+            elif prepare := self.before_reading.get(table.id):
+                await prepare(terms)
+        for source, scope in reads:
+            needs_view = source.mode in (Mode.LATEST, Mode.VERSIONS, Mode.STORED)
+            if needs_view and (view := self.store.find(scope.archive or source.table.id).latest):
                 await view.current()
-        return [self._snapshot(source, principal, alone=len(plan.sources) == 1) for source in plan.sources]
+        return [self._snapshot(*read, made.get(n, []), now, len(reads) == 1) for n, read in enumerate(reads)]
 
-    def _snapshot(self, source: Source, principal: Principal, *, alone: bool) -> Snapshot:
+    def _made_now(self, chunk: Chunk, now: int) -> Tail:
+        """It lies past every stored position, so it is the latest, and no archive counts as having it."""
+        place = {ARRIVAL.slot: now, POSITION.slot: spans.ENDLESS, ORIGIN_LOG.slot: 0}
+        constants = {TIMESTAMP.slot: now, ORIGINAL_SERVER.slot: self.node, **place, **chunk.constants}
+        return Tail(Chunk(chunk.batch, constants), Extent(0, 0, now, now))
+
+    def _snapshot(self, source: Source, scope: Scope, made: list[Part], now: int, is_alone: bool) -> Snapshot:
         if source.mode is Mode.ON_DEMAND:
-            batch = measured(source.table, self._on_demand[source.table.id], principal)
-            constants = {TIMESTAMP.slot: self._store.clock.now(), ORIGINAL_SERVER.slot: self._node}
-            return of_chunks(source, [Chunk(batch, constants)])
-        stored = self._store[source.table]
-        if source.mode is Mode.HISTORY or stored.latest is None:
-            return Snapshot(source, stored.log.parts.copy())
-        state = stored.latest.state
+            return Snapshot(source, made)
+        stored = self.store.find(scope.archive or source.table.id)
+        log, state = stored.log, stored.latest and stored.latest.state
+        directed = [of_producers(scope.producers)] if scope.producers else []
         if source.mode is Mode.STORED:
-            return Snapshot(source, [*state.parts, *stored.log.parts])
+            return Snapshot(source, [*(state.parts if state else ()), *log.parts])
+        if source.mode is Mode.HISTORY or not state:
+            archives = self.catalog.schema.archives_of(source.table)
+            _check_nothing_slipped(log, scope, archives)
+            parts, filters = history_in_scope(log.parts, source.table, archives, scope, now)
+            return Snapshot(source, [*parts, *made], 0, [*filters, *directed])
+        if any("/" in name for name in scope.producers or ()):  # The view has only each key's newest row.
+            return Snapshot(source, [*state.parts, *log.parts, *made], 0, directed)
         # Rows may have come since the view caught up. That only matters beside another source.
-        return Snapshot(
-            source, [*state.parts, *([] if alone else stored.log.parts_from(state.end))], len(state.parts)
-        )
+        recent = [] if is_alone else log.parts_from(state.end)
+        return Snapshot(source, [*state.parts, *recent, *made], len(state.parts))
 
 
-def of_chunks(source: Source, chunks: Sequence[Chunk]) -> Snapshot:
-    return Snapshot(source, [Tail(chunk, Extent()) for chunk in chunks])
+def _check_nothing_slipped(log: Log, scope: Scope, archives: Mapping[str, object]) -> None:
+    """An archive may have taken more rows since the query saw its end, and this log may have let them go."""
+    for archive in (*scope.taken, *filter(None, [scope.archive])):
+        if archive not in archives:
+            raise stale("An archive")
+        if not scope.archive:
+            end = spans.end_of(scope.taken[archive].get(log.id, ()))
+            if end < min(log.start, log.followers.get(archive, 0)):
+                raise stale("An archive")

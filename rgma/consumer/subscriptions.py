@@ -1,136 +1,156 @@
-"""Starts continuous queries, and keeps the list of those that are running."""
+"""Starts continuous queries, and serves this node's logs to those of other nodes."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
 import pyarrow as pa
 
+from rgma.bulk.ipc import to_ipc
 from rgma.bulk.streams import StreamEncoder, stream_encoder
-from rgma.catalog.schema import Schema
-from rgma.consumer.channel import Piece, Selection, split
-from rgma.consumer.feed import Feed, Member, check_retained
-from rgma.consumer.queries import Queries, shutting_down
-from rgma.consumer.sources import of_chunks, stored_columns
-from rgma.consumer.subscription import Subscription, cut_batches
-from rgma.language.literals import Parameter
-from rgma.mediator.plan import Mode, Plan, Source
-from rgma.mediator.planner import plan_row_by_row
+from rgma.catalog.directory import Node
+from rgma.consumer.channel import Piece
+from rgma.consumer.gathering import Federation, Gathering
+from rgma.consumer.reader import HEARTBEAT_SECONDS, Interest, Readers, foreign_cursor
+from rgma.consumer.recall import Recall
+from rgma.consumer.routes import spread
+from rgma.consumer.snapshot import Scannable, Snapshot, of_chunks, stored_columns
+from rgma.consumer.subscription import Refine, Subscription
+from rgma.consumer.taps import FOLLOW, Follow, Rows, Start, Taps
+from rgma.consumer.terms import Terms
+from rgma.language import tree
+from rgma.mediator.mediator import Route
+from rgma.mediator.plan import Mode, Source
+from rgma.mediator.row_by_row import check_row_by_row
 from rgma.mediator.simple import Projection, simple_select
-from rgma.model.caller import Principal
-from rgma.model.cursor import Cursor, Replay
-from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.cursor import Cursor, Place
+from rgma.model.errors import PermanentError
 from rgma.model.formats import Format
-from rgma.model.predicate import ALWAYS
+from rgma.model.gaps import Gaps
+from rgma.model.predicate import ALWAYS, NEVER, from_json
+from rgma.model.table import Table
+from rgma.peer.network import Caller
 from rgma.store.chunk import Chunk
-from rgma.store.log import Log
-from rgma.store.segment import Segment
 from rgma.store.store import Store
 
 
 class Subscriptions:
-    def __init__(self, store: Store, queries: Queries, most: int) -> None:
+    def __init__(self, federation: Federation, store: Store, most: int) -> None:
         self.running: set[Subscription] = set()
+        self._federation = federation
+        self._membership, self._queries = federation.membership, federation.queries
         self._store = store
-        self._queries = queries
-        self._most = most
-        self._feeds: dict[Log, Feed] = {}
+        self._readers = Readers(store, most)
         self._ids = count(1)
+        federation.membership.network.serve(FOLLOW, self._on_follow)
 
     def close(self) -> None:
-        self._most = 0
-        for subscription in self.running:
-            subscription.end(shutting_down())
+        self._readers.close()
 
     @asynccontextmanager
     async def open(
-        self,
-        principal: Principal,
-        sql: str,
-        parameters: Sequence[Parameter],
-        schema: Schema,
-        format: Format,
-        cursor: Cursor | None,
+        self, terms: Terms, sql: str, format: Format, cursor: Cursor | None
     ) -> AsyncIterator[Subscription]:
-        plan, source = await asyncio.to_thread(plan_row_by_row, sql, schema, Mode.STREAM)
-        table = source.table
-        simple = await asyncio.to_thread(simple_select, sql, table, of_history=source.mode is Mode.HISTORY)
-        predicate = simple and simple.predicate(parameters)
-        refine = None
-        if simple and simple.projection and predicate:
-            encoder = stream_encoder(format, simple.projection.schema)
-            column, value, rest = split(predicate, table.key)
-            selection = Selection(simple.projection, rest, column, format, encoder.cut)
-        else:
-            async with self._queries.execution() as execution:
-                rows = await execution.call(
-                    execution.start, plan, parameters, [of_chunks(plan.sources[0], [])]
-                )
-            encoder = stream_encoder(format, rows.schema)
-            refine = partial(self._refine, plan, parameters, encoder)
-            column, value, rest = split(simple.implied_predicate(parameters) if simple else ALWAYS, table.key)
-            columns = tuple(stored_columns(plan.sources[0]))
-            selection = Selection(
-                Projection(tuple(c.slot for c in columns), columns), rest, column, None, cut_batches
-            )
+        terms.deadline = terms.timeout and asyncio.get_running_loop().time() + terms.timeout
+        await self._membership.replication.try_to_catch_up()
+        route, source = await self._planned(sql, terms)
+        table, me = source.table, self._membership.me
+        if cursor and cursor.table != table.id:
+            raise foreign_cursor(table)
+        since = cursor.since if cursor else await self._since(source, terms)
+        interest, encoder, refine = await self._interest(route, source, terms, format, since)
+        places = dict(cursor.places) if cursor else {}
         log = self._store[table].log
-        cursor = _checked(cursor, log) if cursor else await self._first_cursor(log, source, parameters)
-        if len(self.running) >= self._most:
-            raise TemporaryError(
-                "busy", f"The node has the {self._most:,} subscriptions that limits.subscriptions allows."
+        place = places.get(log.id, Place(0)) if cursor else None if interest.replays else Place(log.end)
+        taps = Taps(self._membership, interest, terms, places, partial(self._recall, table, terms))
+        if terms.producers and me.name not in terms.producers:
+            interest = replace(interest, predicate=NEVER)
+        recall = self._recall(table, terms, me) if interest.replays else None
+        async with self._readers.open(interest, place, recall) as reader:
+            places[log.id], taps.wake = reader.place, reader.member.wake
+            with closing(taps):
+                if cursor:
+                    taps.resume()
+                else:
+                    await taps.start()
+                    Gaps(dict(taps.missing)).settle(partial=terms.partial, fresh=False)
+                terms.deadline, lead = None, cursor.lead if cursor else None
+                about = next(self._ids), terms.principal, sql, self._store.clock.now()
+                subscription = Subscription(*about, reader, taps, since, places, lead, encoder, refine)
+                self.running.add(subscription)
+                try:
+                    yield subscription
+                finally:
+                    self.running.remove(subscription)
+
+    async def _planned(self, sql: str, terms: Terms) -> tuple[Route, Source]:
+        if any("/" in name for name in terms.producers or ()):
+            raise PermanentError(
+                "unsupported", "A subscription can be directed to nodes, but not to single producers."
             )
-        feed, member = self._feed(log), Member(selection, value, cursor.position)
-        now = self._store.clock.now()
-        subscription = Subscription(
-            next(self._ids), principal, sql, now, feed, member, cursor.replay, encoder, refine
-        )
-        self.running.add(subscription)
-        feed.members.add(member)
-        try:
-            yield subscription
-        finally:
-            self.running.remove(subscription)
-            member.leave()
-            feed.members.remove(member)
-            if not feed.members:
-                log.watchers.discard(self._feeds.pop(log).on_change)
+        await asyncio.to_thread(lambda: check_row_by_row(tree.parse_query(sql), "SUBSCRIBE", may_join=True))
+        route = await self._federation.routes.route(sql, Mode.STREAM)
+        if route.target is None or route.target.table.on_demand:
+            raise PermanentError("unsupported", "SUBSCRIBE needs a table that stores rows, or a roll-up.")
+        return route, route.target
 
-    def _feed(self, log: Log) -> Feed:
-        if log not in self._feeds:
-            self._feeds[log] = Feed(log, self._store.cache)
-            log.watchers.add(self._feeds[log].on_change)
-        return self._feeds[log]
+    async def _since(self, source: Source, terms: Terms) -> int:
+        if source.interval is None:
+            return self._store.clock.now() if source.is_current else 0
+        async with self._queries.execution() as execution:
+            return await execution.call(execution.since, source.interval, terms.parameters) or 0
 
-    async def _first_cursor(self, log: Log, source: Source, parameters: Sequence[Parameter]) -> Cursor:
-        if source.mode is not Mode.HISTORY:
-            return Cursor(log.id, log.end)
-        since = None
-        if source.interval:
-            async with self._queries.execution() as execution:
-                since = await execution.call(execution.since, source.interval, parameters)
-        cutoff = self._store.clock.now() - log.table.history if log.table.history else 0
-        wanted = (
-            part.extent.first
-            for part in log.parts
-            if part.extent.last_arrival >= cutoff
-            and not (since is not None and isinstance(part, Segment) and part.entry.newest_stamp < since)
+    async def _interest(
+        self, route: Route, source: Source, terms: Terms, format: Format, since: int
+    ) -> tuple[Interest, StreamEncoder, Refine | None]:
+        table, replays, parameters = source.table, not source.is_current, terms.parameters
+        when = replays, since, source.interval is not None
+        simple = await asyncio.to_thread(simple_select, route.sql, table, of_history=replays)
+        if simple and simple.projection and (predicate := simple.predicate(parameters)):
+            encoder = stream_encoder(format, simple.projection.schema)
+            return Interest(table, simple.projection, predicate, *when, format, encoder.cut), encoder, None
+        async with self._queries.execution() as execution:
+            nothing = [Snapshot(source, []) for source in route.plan.sources]
+            schema = (await execution.call(execution.start, route.plan, parameters, nothing)).schema
+        [stream] = (source for source in (await spread(route)).sources if source.mode is Mode.STREAM)
+        columns = tuple(stored_columns(stream))
+        projection = Projection(tuple(column.slot for column in columns), columns)
+        interest = Interest(
+            table, projection, stream.share.wanted(parameters) if stream.share else ALWAYS, *when
         )
-        return Cursor(log.id, next(wanted, log.end), None if since is None else Replay(log.end, since))
+        encoder = stream_encoder(format, schema)
+        return interest, encoder, partial(self._refine, route, terms, schema, encoder)
+
+    def _recall(self, table: Table, terms: Terms, source: Node) -> Recall | None:
+        is_archived = self._membership.catalog.schema.archives_of(table)
+        return Recall(self._federation, self._store, table, terms, source.name) if is_archived else None
 
     async def _refine(
         self,
-        plan: Plan,
-        parameters: Sequence[Parameter],
+        route: Route,
+        terms: Terms,
+        schema: pa.Schema,
         encoder: StreamEncoder,
         batches: Sequence[pa.RecordBatch],
     ) -> list[Piece]:
-        async with self._queries.execution(patient=True) as execution:
+        plan, now = route.plan, self._store.clock.now()
+        stream = of_chunks(plan.sources[0], [Chunk(batch, {}) for batch in batches])
+        snapshots: Sequence[Scannable] = [stream]
+        if len(plan.sources) > 1:
+            gathering = Gathering(self._federation, replace(terms, producers=None, partial=False), now)
+            outcome = await gathering.run(route.sql, Mode.STREAM, stream)
+            plan, snapshots = outcome.plan, outcome.snapshots or ()
+        async with self._queries.execution(now, patient=True) as execution:
 
             def run() -> list[Piece]:
-                snapshot = of_chunks(plan.sources[0], [Chunk(batch, {}) for batch in batches])
-                rows = execution.start(plan, parameters, [snapshot])
+                rows = execution.start(plan, terms.parameters, snapshots)
+                if not rows.schema.equals(schema):
+                    raise PermanentError(
+                        "conflict", "The query's columns have changed. Subscribe again from your last cursor."
+                    )
                 return [
                     piece
                     for batch in rows.batches
@@ -140,13 +160,28 @@ class Subscriptions:
 
             return await execution.call(run)
 
-
-def _checked(cursor: Cursor, log: Log) -> Cursor:
-    if cursor.log != log.id or max(cursor.position, cursor.replay.end if cursor.replay else 0) > log.end:
-        raise PermanentError(
-            "cursor_expired",
-            f"The cursor is not from this {log.table.name}: it is another table's, or the table or its data "
-            "folder has been replaced. Subscribe again without a cursor.",
-        )
-    check_retained(log, cursor.position)
-    return cursor
+    async def _on_follow(self, follow: Follow, caller: Caller[Rows]) -> None:
+        await self._membership.replication.agree_on(follow.schema, caller.node)
+        log = self._store.find(follow.table).log
+        table = log.table
+        if not set(follow.columns) <= table.readable.keys():
+            raise PermanentError(
+                "conflict", f"A column of {table.name} was dropped. Subscribe again from your last cursor."
+            )
+        projection = Projection(tuple(follow.columns), tuple(table.readable[slot] for slot in follow.columns))
+        predicate = from_json(follow.predicate, table, by_slot=True)
+        interest = Interest(table, projection, predicate, follow.replays, follow.since, follow.by_stamp)
+        place = {Start.END: Place(log.end), Start.FIRST: Place(log.start)}.get(follow.start, follow.place)
+        recall = self._recall(table, follow.asker.terms(""), self._membership.me) if follow.replays else None
+        loop = asyncio.get_running_loop()
+        async with self._readers.open(interest, place, recall) as reader:
+            await caller.send((reader.place, None))
+            while True:
+                heartbeat = loop.time() + HEARTBEAT_SECONDS
+                reader.check()
+                while not reader.member.pieces and loop.time() < heartbeat:
+                    await reader.fill(heartbeat)
+                    reader.check()
+                place, pieces = reader.place, reader.member.take()
+                batch = pieces and (pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces))
+                await caller.send((place, memoryview(to_ipc(batch)) if pieces else None))

@@ -1,21 +1,16 @@
 """One request to the engine, whichever door it came through."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rgma.language.literals import Parameter
-from rgma.model.caller import Principal, WriteId
+from rgma.consumer.terms import Terms
+from rgma.model.caller import WriteId
 from rgma.model.cursor import Cursor
 from rgma.model.formats import Format
 from rgma.store.journal import Receipt, Reply
 
 
 @dataclass(slots=True)
-class Call:
-    principal: Principal
-    sql: str = ""
-    parameters: Sequence[Parameter] = ()
-    timeout: float | None = None
+class Call(Terms):
     read_only: bool = False
     write_id: WriteId | None = None
     producer: str | None = None

@@ -1,26 +1,35 @@
-"""Carries out CREATE, ALTER and DROP, in the catalog and the store."""
+"""Carries out CREATE, ALTER and DROP: works out the new schema, which the catalog's keeper commits."""
 
 import asyncio
+import secrets
 from dataclasses import dataclass, field, replace
 
-from rgma.catalog.catalog import Catalog, dropped_between
-from rgma.catalog.changes import changed
+from rgma.catalog import changes
+from rgma.catalog.catalog import holding_change
+from rgma.catalog.directory import Holding
+from rgma.catalog.membership import Membership
 from rgma.catalog.registry import Registry
-from rgma.catalog.schema import Schema, View
+from rgma.catalog.schema import Rollup, Schema, View
 from rgma.consumer.queries import Execution, Queries
-from rgma.consumer.sources import Snapshot
 from rgma.engine.call import Call
-from rgma.language.literals import identifier
-from rgma.language.statements import Definition
+from rgma.language.literals import qualified
+from rgma.language.statements import CreateRollup, Definition
+from rgma.mediator.plan import Mode
 from rgma.mediator.planner import plan_query
-from rgma.model.errors import PermanentError
+from rgma.mediator.rollups import split_rollup
+from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.predicate import ALWAYS, to_json
+from rgma.model.table import METADATA, Column, Name, Table
+from rgma.model.types import ColumnType
 from rgma.store.journal import Reply
 from rgma.store.store import Store
+
+_STORED_AS = {"HUGEINT": "DECIMAL(38,0)", "FLOAT": "REAL"}
 
 
 @dataclass(frozen=True)
 class Defining:
-    catalog: Catalog
+    membership: Membership
     registry: Registry
     store: Store
     queries: Queries
@@ -28,32 +37,42 @@ class Defining:
 
     async def define(self, call: Call, statement: Definition) -> Reply:
         async with self._one_at_a_time:
-            old = self.catalog.schema
-            if (new := changed(old, statement)) is not old:
-                await self._change(old, await self._with_views_bound(old, new))
+            while not await self._attempt(statement):
+                pass
         reply = {"ok": True}
         await self.store.journal.commit(self.store.recording(call.receipt(reply)))
         return reply
 
-    async def _change(self, old: Schema, new: Schema) -> None:
-        """The catalog's commit decides. A log is made before it, and deleted after it."""
-        before = {table.id: table for table in old.tables.values()}
-        touched = [table for table in new.tables.values() if before.get(table.id) is not table]
-        for table in touched:
-            if table.id in before:
+    async def _attempt(self, statement: Definition) -> bool:
+        """False if another node changed the schema meanwhile."""
+        catalog, replication, me = self.membership.catalog, self.membership.replication, self.membership.me.id
+        await replication.try_to_catch_up()
+        old, revision = catalog.schema, catalog.schema_revision
+        if isinstance(statement, CreateRollup):
+            async with self.queries.execution() as execution:
+                new = await execution.call(
+                    _with_rollup, old, statement, me, execution, self.store.clock.now()
+                )
+        else:
+            new = changes.changed(old, statement, me)
+        if new is old:
+            return True
+        new = await self._with_views_bound(old, new)
+        if catalog.schema is not old:
+            return False
+        entries = catalog.changes_to(new)
+        for table in new.tables.values():
+            if table.id not in old.by_id and table.internal:
+                entries |= holding_change(table.id, me, Holding(to_json(ALWAYS)))
+            elif table is not old.by_id.get(table.id, table):
                 self.registry.check_alteration(table)
-            else:
-                await self.store.create(table)
-        await self.catalog.change(new)
-        for table in touched:
-            self.store[table].log.redefine(table)
-            self.registry.redefine(table)
-        for table in dropped_between(old, new):
-            self.registry.drop(table)
-            await self.store.drop(table)
-        for table in touched:
-            if (period := before.get(table.id, table).latest) and period < (table.latest or float("inf")):
-                await self.store[table].revive_latest()
+        try:
+            await replication.commit(entries, revision)
+        except TemporaryError as error:
+            if error.code != "stale":
+                raise
+            return False
+        return True
 
     async def _with_views_bound(self, old: Schema, new: Schema) -> Schema:
         """Work out the columns of each view that the change touches, and refuse to break one."""
@@ -69,7 +88,7 @@ class Defining:
         for name, view in stale.items():
             try:
                 async with self.queries.execution() as execution:
-                    views[name] = await execution.call(_bound, view, new, execution)
+                    views[name] = await execution.call(_bound, view, old, new, execution)
             except PermanentError as error:
                 if old.views.get(name) is not view:
                     raise
@@ -77,9 +96,44 @@ class Defining:
         return replace(new, views=views)
 
 
-def _bound(view: View, schema: Schema, execution: Execution) -> View:
-    plan = plan_query(f"FROM {identifier(view.name.vdb)}.{identifier(view.name.table)}", schema)
-    columns = execution.session.columns(
-        execution.sql(plan, (), [Snapshot(source, []) for source in plan.sources])
+def _bound(view: View, old: Schema, new: Schema, execution: Execution) -> View:
+    plan, _ = plan_query(f"FROM {qualified(view.name)}", new)
+    reads = plan.reads - {view.name.folded}
+    if view.rollup:
+        before, after = (plan_query(view.rollup.partial, schema, Mode.HISTORY)[0] for schema in (old, new))
+        if execution.columns(before) != execution.columns(after):
+            raise PermanentError("conflict", "Its stored states have the former types.")
+        reads |= after.reads
+    return replace(view, columns=tuple(execution.columns(plan)), reads=reads)
+
+
+def _with_rollup(schema: Schema, create: CreateRollup, node: str, execution: Execution, now: int) -> Schema:
+    name, history = changes.placed(schema, create.name), changes.history_option(create.options)
+    if isinstance(existing := schema.find(name), View) and (known := existing.rollup):
+        if create.if_not_exists or (known.definition, known.history) == (create.sql, history):
+            return schema
+        raise PermanentError("conflict", f"Roll-up {existing.name} exists as {known.definition:.500}.")
+    changes.check_free(schema, name)
+    expected = execution.columns(plan_query(create.sql, schema)[0])
+    split = split_rollup(create.sql, schema)
+    metadata = {column.name for column in METADATA}
+    shape = [
+        item for item in execution.columns(plan_query(split.partial, schema)[0]) if item[0] not in metadata
+    ]
+    columns = tuple(
+        Column(f"c{number}", column, ColumnType.parse(_STORED_AS.get(type, type)))
+        for number, (column, type) in enumerate(shape, 1)
     )
-    return replace(view, columns=tuple(columns), reads=plan.reads - {view.name.folded})
+    states_name = Name(name.vdb, f"{name.table}#states")
+    states = Table(
+        secrets.token_hex(12), states_name, columns, history=history, slots_used=len(columns), internal=True
+    )
+    casts = {column: type for column, type in shape if type == "HUGEINT"}
+    sql, updates = split.view(states.name, casts, history, now)
+    rollup = Rollup(node, split.table.id, states.id, create.sql, split.partial, updates, history)
+    schema = changes.with_rollup(schema, View(name, sql, (), rollup=rollup), states)
+    if execution.columns(plan_query(f"FROM {qualified(name)}", schema)[0]) != expected:
+        raise PermanentError(
+            "unsupported", "This query cannot be a roll-up: merging its parts would change its types."
+        )
+    return schema

@@ -1,7 +1,9 @@
 """The engine: every door executes statements and publishes rows through it."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager
+import secrets
+from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,17 +11,27 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from rgma.archiver.archivers import Archivers
 from rgma.catalog.catalog import Catalog
+from rgma.catalog.directory import Report, log_id
+from rgma.catalog.holdings import Holdings
+from rgma.catalog.membership import Identity, Membership
 from rgma.catalog.registry import Producer, Registry
-from rgma.consumer.queries import Queries
+from rgma.consumer.activity import Activity
+from rgma.consumer.fragments import FRAGMENT, Fragments
+from rgma.consumer.gathering import Federation
+from rgma.consumer.queries import Queries, shutting_down
+from rgma.consumer.routes import Routes
 from rgma.consumer.sources import Sources
+from rgma.consumer.spool import Spools
 from rgma.consumer.subscription import Subscription
 from rgma.consumer.subscriptions import Subscriptions
-from rgma.engine import system
-from rgma.engine.activity import Activity
+from rgma.engine import system, topology
 from rgma.engine.call import Call
+from rgma.engine.conforming import Conforming
 from rgma.engine.defining import Defining
 from rgma.engine.deleting import Deleting
+from rgma.engine.forgetting import Forgetting
 from rgma.engine.limits import Limits, megabytes
 from rgma.engine.publishing import Publishing, decoding_gate
 from rgma.engine.reads import Query, Reads
@@ -31,13 +43,17 @@ from rgma.language.literals import check_parameter_count
 from rgma.language.parser import parse
 from rgma.model.caller import Principal, check_producer_id
 from rgma.model.clock import SECOND, Clock
-from rgma.model.errors import PermanentError
+from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.formats import Format
 from rgma.model.predicate import ALWAYS
 from rgma.model.table import Name
-from rgma.producer.on_demand import Measure, declared_table
+from rgma.peer.network import Dial
+from rgma.producer.on_demand import declared_table
+from rgma.producer.responders import Responder, Responders
 from rgma.store.journal import Reply
 from rgma.store.store import Store
+
+BUILT_IN = (*system.TABLES, *topology.TABLES)
 
 # Characters that take about a millisecond, which is less than a thread would be worth.
 _SCANNED_ON_THE_LOOP = 128 << 10
@@ -55,41 +71,97 @@ Outcome: TypeAlias = Reply | pa.RecordBatch | Query | Stream
 
 
 class Engine:
-    def __init__(self, folder: Path, node: str, limits: Limits, clock: Clock) -> None:
+    def __init__(self, folder: Path, identity: Identity, dial: Dial, limits: Limits, clock: Clock) -> None:
+        me = identity.node
         self.limits = limits
-        self.catalog = catalog = Catalog(folder / "catalog.sqlite", map(declared_table, system.TABLES))
+        built_in = [declared_table(name, per_node=name in system.PER_NODE) for name in BUILT_IN]
+        self.catalog = catalog = Catalog(folder / "catalog.sqlite", built_in)
         self.store = store = Store(
-            folder, clock, query_memory_mb=limits.query_memory_mb, latest_memory_mb=limits.latest_memory_mb
+            folder,
+            clock,
+            partial(log_id, me.id),
+            query_memory_mb=limits.query_memory_mb,
+            latest_memory_mb=limits.latest_memory_mb,
+            held_mb=limits.held_mb,
         )
+        self.membership = membership = Membership(catalog, identity, dial, clock, self._report)
         self._registry = registry = Registry(clock)
+        self._holdings = holdings = Holdings(membership.replication, me.id)
+        self.responders = responders = Responders(holdings)
+        catalog.around_change = Conforming(catalog, registry, responders, store, me.id).around_change
+
+        activity, routes, spools = Activity(clock), Routes(catalog), Spools(store.scratch)
         self._queries = queries = Queries(store, slots=limits.queries, most_seconds=limits.query_seconds)
-        self._subscriptions = Subscriptions(store, queries, limits.subscriptions)
-        self._writers = Writers(store.journal)
-        self._decoding = decoding_gate()
-        activity = Activity(clock)
-        on_demand: dict[str, Measure] = system.SystemTables(
-            node, catalog, registry, self._subscriptions, activity
-        ).measures()
-        self._reads = reads = Reads(catalog, store, Sources(store, on_demand, node), queries, activity)
-        self._publishing = Publishing(
-            catalog, registry, store, queries, reads, node, megabytes(limits.batch_mb), self._decoding
+        sources = Sources(catalog, store, responders, me.name)
+        federation = Federation(membership, routes, sources, queries, spools)
+        membership.network.serve(
+            FRAGMENT, Fragments(membership.replication, routes, sources, queries, activity).run
         )
-        self._deleting = Deleting(catalog, store, reads, self._publishing)
-        self._defining = Defining(catalog, registry, store, queries)
+        self._reads = reads = Reads(federation, store, activity)
+        self._subscriptions = subscriptions = Subscriptions(federation, store, limits.subscriptions)
+        self._archivers = Archivers(federation, store)
+        tables = system.SystemTables(me.name, catalog, registry, responders, subscriptions, activity)
+        sources.built_in.update(tables.measures() | topology.Topology(membership).measures())
 
-    async def open(self) -> None:
-        tables = [table for table in self.catalog.schema.tables.values() if not table.on_demand]
-        await self.store.open(tables, self.catalog.dropped_tables())
+        self._writers, self._decoding = Writers(store.journal), decoding_gate()
+        self._publishing = Publishing(
+            catalog,
+            registry,
+            holdings,
+            responders,
+            store,
+            queries,
+            reads,
+            me.name,
+            megabytes(limits.batch_mb),
+            self._decoding,
+        )
+        self._deleting = Deleting(membership, store, spools, reads, self._publishing, self._archivers)
+        self._defining = Defining(membership, registry, store, queries)
+        self.forget = Forgetting(federation, clock).forget
 
-    def end_subscriptions(self) -> None:
+    def _report(self, ids: Collection[str] | None) -> Report:
+        return self._archivers.report(ids)
+
+    async def open(self, *, may_be_restored: bool) -> None:
+        await self.store.open(
+            self.catalog.schema.stored_at(self.membership.me.id).values(), self.catalog.dropped
+        )
+        if may_be_restored:
+            await self.store.leave_a_gap()
+        self._archivers.start()
+        self.store.upkeep.start()
+
+    async def join(self) -> None:
+        """Also puts this node's holdings right, in case the catalog was rebuilt or is out of date."""
+        await self.membership.start()
+        me, directory = self.membership.me.id, self.catalog.directory
+        for table in list(self.catalog.schema.tables.values()):
+            holding, stored = directory.holdings.get(table.id, {}).get(me), self.store.tables.get(table.id)
+            if holding and holding.on_demand is not None:
+                self.responders.withdraw_absent(table.id)
+            if stored and stored.files + stored.log.parts and not (holding and holding.stored is not None):
+                with suppress(TemporaryError):
+                    await self._holdings.widen(table, ALWAYS)
+
+    def end_streams(self) -> None:
         self._subscriptions.close()
+        for table in self.responders.connected:
+            self.responders.end(table, shutting_down())
+
+    async def leave(self) -> None:
+        """Stop working with other nodes."""
+        self.end_streams()
+        await self._archivers.stop()
+        await self.responders.close()
+        await self.membership.stop()
 
     async def close(self) -> None:
-        self.end_subscriptions()
+        await self.leave()
         await self._queries.close()
         await self._writers.close()
+        await self.catalog.close()
         await self.store.close()
-        self.catalog.close()
 
     async def execute(self, call: Call) -> Outcome:
         sql = call.sql
@@ -108,11 +180,11 @@ class Engine:
             return await self._writers.once(call, partial(self._write, call, statement))
         schema = self.catalog.schema
         match statement:
-            case s.Select():
-                return await self._reads.select(call, statement)
+            case s.Select(sql):
+                rows = await self._reads.by_shape(call, sql, call.parameters)
+                return Query(self._reads.running(call, sql)) if rows is None else rows
             case s.Subscribe(query):
-                arguments = call.principal, query.sql, call.parameters, schema, call.format, call.cursor
-                return Stream(self._subscriptions.open(*arguments))
+                return Stream(self._subscriptions.open(call, query.sql, call.format, call.cursor))
             case s.Explain():
                 return await self._reads.explain(call, statement)
             case s.Describe(name):
@@ -146,16 +218,29 @@ class Engine:
             call, partial(self._publishing.bulk, call, table, body, format, count_keys=count_keys)
         )
 
-    def declare_producer(
+    async def answer(self, call: Call, id: str, body: pa.NativeFile, format: Format) -> Reply:
+        return await self._publishing.answer(call, id, body, format)
+
+    def _producer(
         self, principal: Principal, id: str, name: Name, where: str | None, lease: float
     ) -> Producer:
         check_producer_id(id)
         table = self.catalog.schema.stored_table(name)
         predicate = declared_predicate(where, table) if where else ALWAYS
-        now = self.store.clock.now()
-        return self._registry.declare(
-            Producer(id, principal, table, where or None, predicate, int(lease * SECOND), now)
+        return Producer(
+            id, principal, table, where or None, predicate, int(lease * SECOND), self.store.clock.now()
         )
+
+    def declare_producer(
+        self, principal: Principal, id: str, name: Name, where: str | None, lease: float
+    ) -> Producer:
+        return self._registry.declare(self._producer(principal, id, name, where, lease))
+
+    def stand_behind(
+        self, principal: Principal, name: Name, where: str | None
+    ) -> AbstractAsyncContextManager[Responder]:
+        """An on-demand producer, which queries ask while this is entered."""
+        return self.responders.standing(self._producer(principal, secrets.token_hex(12), name, where, 0))
 
     def close_producer(self, principal: Principal, id: str) -> None:
         self._registry.close(principal, id)

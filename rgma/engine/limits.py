@@ -17,6 +17,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     queries: Annotated[int, msgspec.Meta(gt=0, le=1024)] = 16
     subscriptions: Count = 10_000
     latest_memory_mb: Amount = 128
+    held_mb: Amount = 10_240
 
 
 def megabytes(amount: float) -> int:

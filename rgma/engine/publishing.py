@@ -3,30 +3,34 @@
 import asyncio
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rgma.bulk.coerce import coerce_array
 from rgma.bulk.decode import decode
 from rgma.catalog.catalog import Catalog
+from rgma.catalog.holdings import Holdings
 from rgma.catalog.registry import Producer, Registry
 from rgma.consumer.gate import Gate
 from rgma.consumer.queries import Queries
 from rgma.engine import values
 from rgma.engine.call import Call
 from rgma.engine.reads import Reads
-from rgma.language.statements import Insert, InsertSelect, Select
-from rgma.model.errors import RgmaError
+from rgma.language.statements import Insert, InsertSelect
+from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
+from rgma.model.hidden import CALLER, PRODUCER
+from rgma.model.predicate import ALWAYS
 from rgma.model.table import ORIGINAL_CLIENT, ORIGINAL_SERVER, Column, Name, Table
 from rgma.producer.primary import Admission
+from rgma.producer.responders import Responders
 from rgma.store.chunk import Chunk
 from rgma.store.commit import Payload
 from rgma.store.duck import Session
-from rgma.store.hidden import CALLER, PRODUCER
 from rgma.store.journal import Reply
 from rgma.store.parts import Tail
 from rgma.store.scan import Scans
@@ -43,6 +47,8 @@ _EXPRESSIONS_AT_A_TIME = 500
 class Publishing:
     catalog: Catalog
     registry: Registry
+    holdings: Holdings
+    responders: Responders
     store: Store
     queries: Queries
     reads: Reads
@@ -83,15 +89,14 @@ class Publishing:
         results: list[pa.Array] = []
         expressions = values.expressions(insert)
         while some := list(islice(expressions, _EXPRESSIONS_AT_A_TIME)):
-            route = await self.reads.route(Select("SELECT " + ", ".join(f"({e.sql}) AS v" for e in some)))
-            async with self.reads.running(call, route.plan) as (rows, _):
-                results += values.one_row(rows.whole, len(some))
+            sql = "SELECT " + ", ".join(f"({expression.sql}) AS v" for expression in some)
+            async with self.reads.running(_whole(call), sql) as (rows, _):
+                results += values.one_row(None if rows.whole is None else _exact(rows.whole), len(some))
         return results
 
     async def insert_select(self, call: Call, insert: InsertSelect) -> Reply:
         admission = self._admission(call, insert.name)
-        route = await self.reads.route(insert.query)
-        async with self.reads.running(call, route.plan) as (rows, _):
+        async with self.reads.running(_whole(call), insert.query.sql) as (rows, _):
             names = tuple(rows.schema.names) if insert.by_name else insert.columns
             columns = values.target_columns(admission.table, names, len(rows.schema))
             payloads = await rows.call(self._stage, admission, _coerced(rows.batches, columns))
@@ -121,10 +126,37 @@ class Publishing:
     ) -> Reply:
         rows = sum(map(len, payloads))
         reply = {"inserted": rows, **counts}
-        await self.append(call, admission.table, payloads, reply, admission.producer)
-        if admission.producer:
-            admission.producer.rows += rows
+        table, producer = admission.table, admission.producer
+        if rows and not (self.holdings.admit_anything(table) or (producer and producer.is_held)):
+            await self.hold(table, producer)
+        await self.append(call, table, payloads, reply, producer)
+        if producer:
+            producer.rows += rows
         return reply
+
+    async def hold(self, table: Table, producer: Producer | None) -> None:
+        """Queries skip a node unless its holding admits their rows, so this precedes acknowledgement."""
+        await self.holdings.widen(table, producer.predicate if producer else ALWAYS)
+        if producer:
+            producer.is_held = True
+
+    async def answer(self, call: Call, id: str, body: pa.NativeFile, format: Format) -> Reply:
+        """Take an on-demand producer's rows, which are checked like any others and never stored."""
+        request = self.responders.request(call.principal, id)
+        producer = request.responder.producer
+        admission = Admission(request.table, producer, self.store.clock.now())
+        try:
+            async with self._decoding:
+                batches = admission.batches(decode(body, format, request.table, self.max_batch_bytes))
+                rows = await asyncio.to_thread(list, batches)
+        except PermanentError as error:
+            request.fail(str(error))
+            raise
+        origin = self._origin(call, producer)
+        if not request.answer.done():
+            request.answer.set_result([Chunk(batch, origin) for batch in rows])
+        producer.rows += (count := sum(map(len, rows)))
+        return {"answered": count}
 
     def append(
         self,
@@ -134,6 +166,10 @@ class Publishing:
         reply: Reply,
         producer: Producer | None = None,
     ) -> "asyncio.Future[None]":
+        receipt = self.store.recording(call.receipt(reply)) if call.write_id else ()
+        return self.store.append(self.store[table].log, payloads, self._origin(call, producer), receipt)
+
+    def _origin(self, call: Call, producer: Producer | None) -> dict[str, str]:
         principal = call.principal
         origin = {
             ORIGINAL_SERVER.slot: self.node,
@@ -142,7 +178,7 @@ class Publishing:
         }
         if producer:
             origin[PRODUCER.slot] = producer.id
-        return self.store.append(self.store[table].log, payloads, origin, call.receipt(reply))
+        return origin
 
 
 def decoding_gate() -> Gate:
@@ -150,9 +186,22 @@ def decoding_gate() -> Gate:
     return Gate("large writes", min(8, max(2, os.cpu_count() or 0)))
 
 
+def _whole(call: Call) -> Call:
+    """A write has no way to say what its query lacked."""
+    return replace(call, fresh=True, partial=False)
+
+
+def _exact(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow has no UHUGEINT, so the upper half of them come as negative numbers."""
+    for field, array in zip(batch.schema, batch.columns, strict=True):
+        if (field.metadata or {}).get(b"rgma.type") == b"UHUGEINT" and (pc.min(array).as_py() or 0) < 0:
+            raise PermanentError("invalid_value", "A UHUGEINT of 2^127 or more fits no column.")
+    return batch
+
+
 def _coerced(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
     done = 0
-    for batch in batches:
+    for batch in map(_exact, batches):
         try:
             arrays = {c.slot: coerce_array(array, c) for array, c in zip(batch.columns, columns, strict=True)}
         except RgmaError as error:

@@ -1,24 +1,34 @@
 """One-time queries."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from rgma.catalog.catalog import Catalog
+from rgma.bulk.to_binary import arrow_stream
+from rgma.consumer import explaining
+from rgma.consumer.activity import Activity, QueryRecord
 from rgma.consumer.direct import DirectRead
-from rgma.consumer.queries import Queries, Rows
-from rgma.consumer.sources import Snapshot, Sources
-from rgma.engine.activity import Activity, QueryRecord
-from rgma.engine.call import Call
+from rgma.consumer.explaining import Step
+from rgma.consumer.forwarding import FORWARD, Forwarded
+from rgma.consumer.gathering import Federation, Gathering, Outcome
+from rgma.consumer.queries import Rows
+from rgma.consumer.routes import spread
+from rgma.consumer.snapshot import Scannable, Snapshot
+from rgma.consumer.terms import Terms
 from rgma.language.literals import Parameter
 from rgma.language.parser import parse
 from rgma.language.statements import Explain, Select
 from rgma.mediator.mediator import Mediator, Route
-from rgma.mediator.plan import Plan
+from rgma.mediator.placement import OWN_ROWS
+from rgma.mediator.plan import Mode
 from rgma.model.errors import RgmaError
+from rgma.model.gaps import Gaps
+from rgma.model.predicate import ALWAYS, Predicate
+from rgma.peer.network import Caller
 from rgma.store.segment import Segment
 from rgma.store.store import Store
 
@@ -34,88 +44,155 @@ class Query:
 
 
 class Reads:
-    def __init__(
-        self, catalog: Catalog, store: Store, sources: Sources, queries: Queries, activity: Activity
-    ) -> None:
-        self._catalog = catalog
+    def __init__(self, federation: Federation, store: Store, activity: Activity) -> None:
+        self._federation = federation
+        self._membership = federation.membership
+        self._routes, self._queries = federation.routes, federation.queries
         self._store = store
-        self._sources = sources
-        self._queries = queries
         self._activity = activity
-        self._mediator = Mediator(catalog.schema)
-        self._shapes: dict[str, DirectRead | None] = {}
+        self._shapes: dict[str, Route | None] = {}
+        self._shapes_of: Mediator | None = None
+        federation.membership.network.serve(FORWARD, self._on_forward)
 
-    def _current_mediator(self) -> Mediator:
-        if self._mediator.schema is not self._catalog.schema:
-            self._mediator, self._shapes = Mediator(self._catalog.schema), {}
-        return self._mediator
-
-    async def route(self, select: Select) -> Route:
-        mediator = self._current_mediator()
-        return mediator.known(select.sql) or await asyncio.to_thread(mediator.route, select.sql)
-
-    async def by_shape(self, call: Call, shape: str, literals: Sequence[Parameter]) -> pa.RecordBatch | None:
-        """Answer from the latest view without parsing, if a query of this shape has been planned."""
-        self._current_mediator()
-        shapes = self._shapes
-        if shape not in shapes:
-            if len(shapes) >= _MOST_SHAPES:
-                shapes.clear()
-            direct = None
-            with suppress(RgmaError):  # The statement itself will give the better message.
-                if isinstance(select := parse(shape), Select) and (
-                    simple := (await self.route(select)).direct
-                ):
-                    direct = DirectRead(self._store, simple)
-            shapes[shape] = direct
-        if (direct := shapes[shape]) is None:
-            return None
-        rows = direct.look_up(literals)
-        if rows is not None or (rows := await direct.read(literals)) is not None:
-            self._activity.note(call.principal, call.sql, len(rows))
-        return rows
-
-    async def select(self, call: Call, select: Select) -> pa.RecordBatch | Query:
-        route = await self.route(select)
-        is_direct = route.direct and len(select.sql) <= _LONGEST_SHAPE
-        rows = await self.by_shape(call, select.sql, call.parameters) if is_direct else None
-        return Query(self.running(call, route.plan)) if rows is None else rows
-
-    @asynccontextmanager
-    async def running(self, call: Call, plan: Plan) -> AsyncIterator[tuple[Rows, QueryRecord]]:
-        record = self._activity.begin(call.principal, call.sql)
-        try:
-            async with self._queries.execution(call.timeout) as execution:
-                snapshots = await self._sources.snapshots(plan, call.principal)
-                rows = await execution.call(execution.start, plan, call.parameters, snapshots)
-                yield rows, record
-        except BaseException as error:
-            self._activity.finish(record, error)
-            raise
-        self._activity.finish(record, rows.count)
-
-    async def explain(self, call: Call, explain: Explain) -> pa.RecordBatch:
-        route = await self.route(explain.query)
-        async with self._queries.execution(call.timeout) as execution:
-            snapshots = await self._sources.snapshots(route.plan, call.principal)
-            sql = await execution.call(execution.sql, route.plan, call.parameters, snapshots)
-            operators = await execution.call(execution.session.explain, sql, explain.analyze)
-        steps = [(f"{s.source.mode} {s.source.table.name}", _size(s)) for s in snapshots]
-        is_direct = route.direct and route.direct.predicate(call.parameters) and not _files(snapshots[0])
-        if is_direct and not explain.analyze:
-            steps.append(("answer", "straight from the latest view"))
-        else:
-            steps.append(("DuckDB", operators))
-        return pa.record_batch(
-            {"step": [step for step, _ in steps], "detail": [detail for _, detail in steps]}
+    def _is_own(self, route: Route, terms: Terms) -> bool:
+        """Whether no other node, archive or program can have rows for it."""
+        return (
+            self._membership.is_alone
+            and not (route.schema.archives or terms.producers)
+            and not self._federation.sources.responders.connected
         )
 
+    async def by_shape(
+        self, terms: Terms, shape: str, literals: Sequence[Parameter]
+    ) -> pa.RecordBatch | Query | None:
+        """Answer without parsing, if this is a plain read of latest rows and its shape has been planned."""
+        if len(shape) > _LONGEST_SHAPE:
+            return None
+        if self._shapes_of is not (mediator := self._routes.mediator) or len(self._shapes) >= _MOST_SHAPES:
+            self._shapes_of, self._shapes = mediator, {}
+        shapes = self._shapes
+        if shape not in shapes:
+            route = None
+            with suppress(RgmaError):  # The statement itself will give the better message.
+                if isinstance(select := parse(shape), Select):
+                    route = await self._routes.route(select.sql)
+            shapes[shape] = route if route and route.direct else None
+        if (route := shapes[shape]) is None or route.direct is None:
+            return None
+        if self._is_own(route, terms):
+            return await self._direct(route, terms, literals)
+        if route.direct.key(literals) is None:
+            return None
+        terms.parameters = literals
+        return Query(self.running(terms, route.sql))
 
-def _files(snapshot: Snapshot) -> list[Segment]:
-    return [part for part in snapshot.parts if isinstance(part, Segment)]
+    async def _direct(
+        self, route: Route, terms: Terms, parameters: Sequence[Parameter]
+    ) -> pa.RecordBatch | None:
+        rows = await self._from_view(route, parameters)
+        if rows is not None:
+            self._activity.note(terms.principal, terms.sql, len(rows))
+        return rows
 
+    async def _from_view(self, route: Route, parameters: Sequence[Parameter]) -> pa.RecordBatch | None:
+        if route.direct is None:
+            return None
+        direct: DirectRead | None = route.derived.get(DirectRead)
+        if direct is None:
+            direct = route.derived[DirectRead] = DirectRead(self._store, route.direct)
+        rows = direct.look_up(parameters)
+        return await direct.read(parameters) if rows is None else rows
 
-def _size(snapshot: Snapshot) -> str:
-    files = _files(snapshot)
-    on_disk = sum(map(len, files))
-    return f"{on_disk:,} rows in {len(files)} segments, {sum(map(len, snapshot.parts)) - on_disk:,} in memory"
+    @asynccontextmanager
+    async def running(
+        self, terms: Terms, sql: str, mode: Mode | None = None, *, is_own: bool = False
+    ) -> AsyncIterator[tuple[Rows, QueryRecord]]:
+        with self._activity.recording(terms.principal, terms.sql) as record:
+            async with self._queries.deadline(terms.timeout) as deadline:
+                terms.deadline, now = terms.timeout and deadline, self._store.clock.now()
+                outcome = await self._gathered(terms, sql, mode, now, is_own=is_own)
+                if rows := await self._at_hand(outcome, terms):
+                    yield rows, record
+                else:
+                    snapshots = await self._snapshots(outcome, terms, now)
+                    async with self._queries.execution(now) as execution:
+                        rows = await execution.call(
+                            execution.start, outcome.plan_to_run, terms.parameters, snapshots
+                        )
+                        yield rows, record
+            record.rows = rows.count
+
+    async def wanted(self, terms: Terms, sql: str, mode: Mode) -> Predicate:
+        """What the rows that a query picks from its first table satisfy."""
+        plan = await spread(await self._routes.route(sql, mode))
+        [share] = (source.share for source in plan.sources if source.mode is mode)
+        return share.wanted(terms.parameters) if share else ALWAYS
+
+    async def _gathered(
+        self, terms: Terms, sql: str, mode: Mode | None, now: int, *, is_own: bool = False, dry: bool = False
+    ) -> Outcome:
+        if is_own or self._membership.is_alone:
+            route = await self._routes.route(sql, mode)
+            if is_own or self._is_own(route, terms):
+                return Outcome(route, route.plan, is_own=True)
+        return await Gathering(self._federation, terms, now, dry=dry).run(sql, mode)
+
+    async def _at_hand(self, outcome: Outcome, terms: Terms) -> Rows | None:
+        """The result, if it takes no DuckDB."""
+        if spool := outcome.answer:
+            return Rows(spool.schema, iter(spool), asyncio.to_thread)
+        if outcome.is_own and (batch := await self._from_view(outcome.route, terms.parameters)) is not None:
+            return Rows(batch.schema, iter([batch]), asyncio.to_thread)
+        return None
+
+    async def _snapshots(self, outcome: Outcome, terms: Terms, now: int) -> Sequence[Scannable]:
+        if outcome.snapshots is not None:
+            return outcome.snapshots
+        reads = [(source, OWN_ROWS) for source in outcome.plan_to_run.sources]
+        snapshots = await self._federation.sources.snapshots(reads, terms, now)
+        terms.gaps.settle(partial=terms.partial, fresh=terms.fresh)
+        return snapshots
+
+    async def _on_forward(
+        self, query: Forwarded, caller: Caller[memoryview]
+    ) -> tuple[memoryview | None, Gaps]:
+        await self._membership.replication.agree_on(query.schema, caller.node)
+        terms = query.terms()
+        route = await self._routes.route(query.sql)
+        is_look_up = query.has_all and route.direct and route.direct.key(terms.parameters)
+        if is_look_up and (batch := await self._direct(route, terms, terms.parameters)) is not None:
+            return memoryview(arrow_stream(batch)), terms.gaps
+        async with self.running(terms, query.sql, is_own=query.has_all) as (rows, _):
+            last = await rows.send(lambda data: caller.send(memoryview(data)))
+        return memoryview(last) if last else None, terms.gaps
+
+    async def explain(self, terms: Terms, explain: Explain) -> pa.RecordBatch:
+        me, directory = self._membership.me, self._membership.catalog.directory
+        async with self._queries.deadline(terms.timeout) as deadline:
+            terms.deadline, now = terms.timeout and deadline, self._store.clock.now()
+            outcome = await self._gathered(terms, explain.query.sql, None, now, dry=not explain.analyze)
+            steps = list(explaining.remote_steps(outcome, directory))
+            if outcome.is_own or outcome.snapshots:
+                steps = await self._explain_here(
+                    steps, outcome, replace(terms, partial=True), now, explain.analyze
+                )
+            elif not outcome.forwarded_to:
+                steps.append(Step("DuckDB", me.name, "combines the replies"))
+        terms.gaps = terms.gaps if explain.analyze else Gaps()
+        return explaining.as_batch(steps, analyze=explain.analyze)
+
+    async def _explain_here(
+        self, steps: list[Step], outcome: Outcome, terms: Terms, now: int, analyze: bool
+    ) -> list[Step]:
+        name, direct = self._membership.me.name, outcome.route.direct
+        snapshots = await self._snapshots(outcome, terms, now)
+        own = [snapshot for snapshot in snapshots if isinstance(snapshot, Snapshot)]
+        steps = [*(explaining.local_step(snapshot, name) for snapshot in own), *steps]
+        async with self._queries.execution(now) as execution:
+            sql = await execution.call(execution.sql, outcome.plan_to_run, terms.parameters, snapshots)
+            started = time.perf_counter()
+            operators = await execution.call(execution.session.explain, sql, analyze)
+        is_in_memory = own and not any(isinstance(part, Segment) for part in own[0].parts)
+        if direct and is_in_memory and direct.predicate(terms.parameters) and not analyze:
+            return [*steps, Step("answer", name, "straight from the latest view")]
+        return [*steps, Step("DuckDB", name, operators, seconds=time.perf_counter() - started)]

@@ -9,20 +9,20 @@ import pyarrow as pa
 from rgma.catalog.catalog import Catalog
 from rgma.catalog.registry import Registry
 from rgma.catalog.schema import Schema, View
+from rgma.consumer.activity import Activity
 from rgma.consumer.subscriptions import Subscriptions
-from rgma.engine.activity import Activity
 from rgma.model.caller import Principal
 from rgma.model.clock import SECOND
 from rgma.model.period import period_text
 from rgma.model.table import Table
 from rgma.producer.on_demand import Measure
+from rgma.producer.responders import Responders
 
 Rows = Iterator[dict[str, Any]]
 
+PER_NODE = ("rgma.producers", "rgma.consumers", "rgma.queries")
 TABLES = (
-    "rgma.producers",
-    "rgma.consumers",
-    "rgma.queries",
+    *PER_NODE,
     "information_schema.schemata",
     "information_schema.tables",
     "information_schema.columns",
@@ -38,6 +38,7 @@ class SystemTables:
     node: str
     catalog: Catalog
     registry: Registry
+    responders: Responders
     subscriptions: Subscriptions
     activity: Activity
 
@@ -48,25 +49,26 @@ class SystemTables:
         return {"node": self.node, "caller": principal.name, "client": principal.address}
 
     def producers(self, reader: Principal) -> Rows:
-        for producer in self.registry.live():
+        on_demand = [responder.producer for some in self.responders.connected.values() for responder in some]
+        for producer in (*self.registry.live(), *on_demand):
             yield self._caller(producer.principal) | {
                 "id": producer.id,
                 "table_name": str(producer.table.name),
                 "predicate": producer.where,
                 "declared": producer.declared,
-                "lease_expires": producer.expires,
+                "lease_expires": producer.expires or None,
                 "row_count": producer.rows,
             }
 
     def consumers(self, reader: Principal) -> Rows:
         for subscription in sorted(self.subscriptions.running, key=lambda subscription: subscription.id):
-            log = subscription.feed.log
+            log = subscription.reader.log
             yield self._caller(subscription.principal) | {
                 "id": subscription.id,
                 "table_name": str(log.table.name),
                 "sql": subscription.sql,
                 "started": subscription.started,
-                "backlog": log.end - subscription.member.position,
+                "backlog": log.end - subscription.reader.member.position,
             }
 
     def queries(self, reader: Principal) -> Rows:
@@ -77,7 +79,7 @@ class SystemTables:
                 "state": query.state,
                 "started": query.started,
                 "seconds": query.finished and (query.finished - query.started) / SECOND,
-                "row_count": query.rows,
+                "row_count": query.rows if query.state == "done" else None,
                 "error": query.error,
             }
 
@@ -88,7 +90,7 @@ class SystemTables:
         for found in _sorted(self.catalog.schema):
             table = found if isinstance(found, Table) else None
             yield _named(found) | {
-                "table_type": "VIEW" if table is None else "ON DEMAND" if table.on_demand else "BASE TABLE",
+                "table_type": _kind(found),
                 "time_column": table and table.time and table.stamp.name,
                 "history": table and table.history and period_text(table.history),
                 "latest": table and table.latest and period_text(table.latest),
@@ -102,7 +104,7 @@ class SystemTables:
 
     def views(self, reader: Principal) -> Rows:
         return (
-            _named(view) | {"view_definition": view.sql}
+            _named(view) | {"view_definition": view.rollup.definition if view.rollup else view.sql}
             for _, view in sorted(self.catalog.schema.views.items())
         )
 
@@ -118,6 +120,12 @@ class SystemTables:
 
 def _sorted(schema: Schema) -> list[Table | View]:
     return sorted(schema.relations(), key=lambda found: found.name.folded)
+
+
+def _kind(found: Table | View) -> str:
+    if isinstance(found, View):
+        return "MATERIALIZED VIEW" if found.rollup else "VIEW"
+    return "ON DEMAND" if found.on_demand else "BASE TABLE"
 
 
 def _named(found: Table | View) -> dict[str, Any]:

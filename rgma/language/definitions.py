@@ -14,6 +14,8 @@ from rgma.model.errors import PermanentError
 from rgma.model.table import DEFAULT_VDB, Name
 from rgma.model.types import ColumnType
 
+_KINDS = ("TABLE", "VIEW", "MATERIALIZED VIEW", "ARCHIVE", "INDEX", "SCHEMA")
+_KINDS_IN_WORDS = f"{', '.join(_KINDS[:-1])} or {_KINDS[-1]}"
 _UNSUPPORTED_CONSTRAINTS = ("DEFAULT", "UNIQUE", "CHECK", "REFERENCES", "FOREIGN KEY", "GENERATED", "COLLATE")
 _AFTER_TYPE = (",", ")", "NOT", "NULL", "PRIMARY KEY", "CONSTRAINT", "USING", *_UNSUPPORTED_CONSTRAINTS)
 
@@ -27,7 +29,9 @@ def parse_create(tokens: Tokens) -> s.Definition:
         tokens.expect("AS")
         return s.CreateView(name, columns, tokens.rest(), or_replace, if_not_exists)
     if or_replace:
-        raise PermanentError("unsupported", "Only a view can be replaced. To lose a table's rows, DROP it.")
+        raise PermanentError(
+            "unsupported", "Only a plain view can be replaced. To lose stored rows, DROP them."
+        )
     if tokens.accept("TABLE"):
         return _create_table(tokens, comment)
     if tokens.accept("SCHEMA"):
@@ -39,7 +43,27 @@ def parse_create(tokens: Tokens) -> s.Definition:
         return s.CreateIndex(
             index, tokens.name(), tokens.list_of(lambda: _index_column(tokens)), if_not_exists
         )
-    tokens.fail("TABLE, VIEW, SCHEMA or INDEX")
+    if tokens.accept("MATERIALIZED VIEW"):
+        if_not_exists, name = tokens.accept("IF NOT EXISTS"), tokens.name()
+        options = _options(tokens) if tokens.accept("WITH") else {}
+        tokens.expect("AS")
+        return s.CreateRollup(name, options, tokens.rest(), if_not_exists)
+    if tokens.accept("ARCHIVE"):
+        return _create_archive(tokens)
+    tokens.fail(_KINDS_IN_WORDS)
+
+
+def _create_archive(tokens: Tokens) -> s.CreateArchive:
+    if_not_exists, name = tokens.accept("IF NOT EXISTS"), tokens.name()
+    tokens.expect("ON")
+    source, where = tokens.name(), None
+    if tokens.accept("WHERE"):
+        first = tokens.index
+        while not (tokens.at_end or tokens.sees("WITH (")):
+            tokens.take()
+        where = tokens.text(first, tokens.index)
+    options = _options(tokens) if tokens.accept("WITH") else {}
+    return s.CreateArchive(name, source, where, options, if_not_exists)
 
 
 def _index_column(tokens: Tokens) -> str:
@@ -180,9 +204,9 @@ def _alteration(tokens: Tokens) -> s.Alteration:
 
 
 def parse_drop(tokens: Tokens) -> s.Drop:
-    kind = next((kind for kind in ("TABLE", "VIEW", "INDEX", "SCHEMA") if tokens.accept(kind)), None)
+    kind = next((kind for kind in _KINDS if tokens.accept(kind)), None)
     if kind is None:
-        tokens.fail("TABLE, VIEW, INDEX or SCHEMA")
+        tokens.fail(_KINDS_IN_WORDS)
     if_exists = tokens.accept("IF EXISTS")
     name = Name(DEFAULT_VDB, tokens.identifier()) if kind == "SCHEMA" else tokens.name()
     return s.Drop(kind, name, if_exists, not tokens.accept("RESTRICT") and tokens.accept("CASCADE"))

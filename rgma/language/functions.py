@@ -19,6 +19,13 @@ _TABLE_FUNCTIONS = _SECTIONS["[table]"] | {"history"}
 _QUERIES = frozenset({"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE"})
 _TABLES = frozenset({"BASE_TABLE", "EMPTY", "EXPRESSION_LIST", "JOIN", "PIVOT", "SUBQUERY"})
 
+# These make several rows of one, or give another value each time or at each node.
+ROW_MAKERS = frozenset({"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"})
+UNSTABLE = frozenset(
+    {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "error", "age", "ago"}
+    | {"get_current_time", "current_localtime", "current_localtimestamp"}
+)
+
 LONGEST_GENERATED = 100_000
 
 

@@ -5,8 +5,9 @@ from decimal import Decimal
 from typing import Any
 
 from rgma.model.errors import PermanentError, quoted
-from rgma.model.table import Column
-from rgma.model.types import ColumnType
+from rgma.model.predicate import And, Compare, IsNull, OneOf, Or, Predicate
+from rgma.model.table import Column, Name
+from rgma.model.types import ColumnType, Kind
 from rgma.model.values import as_text
 
 
@@ -33,6 +34,16 @@ def parameter_from_json(value: Any, number: int) -> Parameter:
     )
 
 
+def parameter_to_json(value: Parameter) -> Any:
+    """For a query, to which a fraction is a DOUBLE however many digits it has."""
+    if isinstance(value, Typed):
+        text = None if value.stored is None else as_text(value.stored, value.type)
+        return {"type": str(value.type), "value": text}
+    if isinstance(value, Decimal | float):
+        return parameter_to_json(Typed(ColumnType(Kind.DOUBLE), float(value)))
+    return value
+
+
 def check_parameter_count(wanted: int, given: int) -> None:
     if wanted != given:
         raise PermanentError(
@@ -52,6 +63,31 @@ def text_literal(text: str) -> str:
 
 def typed_literal(stored: Any, type: ColumnType) -> str:
     return f"CAST({'NULL' if stored is None else text_literal(as_text(stored, type))} AS {type.in_duckdb})"
+
+
+def predicate_sql(predicate: Predicate, *, by_name: bool = False) -> str:
+    """Columns go by slot, unless `by_name`. DuckDB reads each quoted value as its column's type."""
+    if isinstance(predicate, And | Or):
+        parts = [predicate_sql(part, by_name=by_name) for part in predicate.parts]
+        return (
+            f"({' AND '.join(parts) or 'true'})"
+            if isinstance(predicate, And)
+            else f"({' OR '.join(parts) or 'false'})"
+        )
+    column = predicate.column
+    label = identifier(column.name) if by_name else column.slot
+    match predicate:
+        case Compare(_, op, value):
+            return f"{label} {op} {text_literal(as_text(value, column.type))}"
+        case OneOf(_, values, negated):
+            listed = ", ".join(text_literal(as_text(value, column.type)) for value in sorted(values))
+            return f"{label} {'NOT ' * negated}IN ({listed})"
+        case IsNull(_, negated):
+            return f"{label} IS {'NOT ' * negated}NULL"
+
+
+def qualified(name: Name) -> str:
+    return f"{identifier(name.vdb)}.{identifier(name.table)}"
 
 
 def parameter_literal(value: Parameter) -> str:

@@ -159,6 +159,23 @@ class CreateView:
 
 
 @dataclass(frozen=True, slots=True)
+class CreateRollup:
+    name: Name
+    options: Mapping[str, str | None]
+    sql: str
+    if_not_exists: bool
+
+
+@dataclass(frozen=True, slots=True)
+class CreateArchive:
+    name: Name
+    source: Name
+    where: str | None
+    options: Mapping[str, str | None]
+    if_not_exists: bool
+
+
+@dataclass(frozen=True, slots=True)
 class CreateIndex:
     name: str
     table: Name
@@ -168,14 +185,16 @@ class CreateIndex:
 
 @dataclass(frozen=True, slots=True)
 class Drop:
-    kind: str  # TABLE, VIEW, INDEX or SCHEMA.
+    kind: str  # TABLE, VIEW, MATERIALIZED VIEW, ARCHIVE, INDEX or SCHEMA.
     name: Name  # A schema's name is in `table`.
     if_exists: bool
     cascade: bool
 
 
 Read = Select | Explain | Describe | ShowTables
-Definition = CreateTable | AlterTable | CreateSchema | CreateView | CreateIndex | Drop
+Definition = (
+    CreateTable | AlterTable | CreateSchema | CreateView | CreateRollup | CreateArchive | CreateIndex | Drop
+)
 Write = Insert | InsertSelect | Delete | Checkpoint | Definition
 Statement = Read | Subscribe | Write
 

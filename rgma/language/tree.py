@@ -91,8 +91,7 @@ def _text_in_pieces(query: Node) -> str:
         if depth > _DEEPEST_PIECE and node.get("class") == "FUNCTION" and not node["alias"]:
             mark = f"rgma_{secrets.token_hex(12)}"
             pieces[mark] = expression_text(node)
-            node.clear()
-            node.update(template("SELECT c")["select_list"][0], column_names=[mark])
+            overwrite(node, column_reference(mark))
         else:
             pending += ((child, depth + 1) for child in children(node))
     if not pieces:
@@ -119,7 +118,23 @@ def selecting(expression: Node) -> Node:
 
 
 def expression_text(expression: Node) -> str:
-    return query_text(selecting(expression)).removeprefix("SELECT ")
+    return query_text(selecting({**expression, "alias": ""})).removeprefix("SELECT ")
+
+
+def parse_expression(sql: str) -> Node:
+    expression: Node = parse_query(f"SELECT {sql}")["select_list"][0]
+    return expression
+
+
+def overwrite(node: Node, expression: Node) -> None:
+    """Put an expression in another's place, under the same alias."""
+    alias = node["alias"]
+    node.clear()
+    node.update(expression, alias=alias)
+
+
+def column_reference(name: str) -> Node:
+    return {**template("SELECT c")["select_list"][0], "column_names": [name]}
 
 
 def table_reference(name: str) -> Node:

@@ -1,9 +1,10 @@
 """Plans for one schema, kept by their text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from rgma.catalog.schema import Schema
-from rgma.mediator.plan import Mode, Plan
+from rgma.mediator.plan import Mode, Plan, Source
 from rgma.mediator.planner import plan_query
 from rgma.mediator.simple import SimpleSelect, simple_select
 
@@ -11,28 +12,42 @@ _MOST_PLANS = 1024
 _LONGEST_KEPT = 16_384
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Route:
-    plan: Plan
+    """A query's plans. Making one takes a millisecond or more, so do that on a worker thread."""
+
+    sql: str
+    mode: Mode | None
+    schema: Schema
+    plan: Plan  # Over one node's rows.
+    target: Source | None
     direct: SimpleSelect | None  # If the latest view can answer by itself.
+    spread: dict[frozenset[int], Plan] = field(default_factory=dict)
+    derived: dict[object, Any] = field(default_factory=dict)  # Those who run it keep their own things here.
+
+    def plan_spread(self, unreduced: frozenset[int]) -> Plan:
+        """A plan whose sources have shares for other nodes. Those with these numbers are not reduced."""
+        plan = self.spread[unreduced] = plan_query(self.sql, self.schema, self.mode, unreduced)[0]
+        return plan
 
 
 class Mediator:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[tuple[str, Mode | None], Route] = {}
 
-    def known(self, sql: str) -> Route | None:
-        return self._routes.get(sql)
+    def known(self, sql: str, mode: Mode | None) -> Route | None:
+        return self._routes.get((sql, mode))
 
-    def route(self, sql: str) -> Route:
-        """Takes a millisecond or more, so call it on a worker thread."""
-        plan, direct = plan_query(sql, self.schema), None
+    def route(self, sql: str, mode: Mode | None) -> Route:
+        """With a `mode`, the query's first table is read that way."""
+        plan, target = plan_query(sql, self.schema, mode)
+        direct = None
         if len(plan.reads) == 1 and [source.mode for source in plan.sources] == [Mode.LATEST]:
             direct = simple_select(sql, plan.sources[0].table)
-        route = Route(plan, direct if direct and direct.projection else None)
+        route = Route(sql, mode, self.schema, plan, target, direct if direct and direct.projection else None)
         if len(sql) <= _LONGEST_KEPT:
             if len(self._routes) >= _MOST_PLANS:
                 self._routes = {}
-            self._routes[sql] = route
+            self._routes[sql, mode] = route
         return route

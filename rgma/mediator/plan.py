@@ -1,20 +1,32 @@
 """A plan: the sources that a query reads, and the SQL that DuckDB runs over them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from rgma.language.literals import Parameter, parameter_literal
+from rgma.model.predicate import Predicate
 from rgma.model.table import Column, Table
 
 
 class Mode(StrEnum):
     LATEST = "latest"
+    VERSIONS = "versions"  # One node's newest version of each key, tombstones too, to compare with others'.
     HISTORY = "history"
     ON_DEMAND = "on demand"
     STORED = "stored"  # Every row in any file, for an erasure.
     STREAM = "stream"  # The rows that a subscription has just been given.
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """The work on one source that other nodes can do, as queries of their own rows."""
+
+    wanted: Callable[[Sequence[Parameter]], Predicate]  # Rows that do not match it make no difference.
+    rows: str  # Exact if no key is on two nodes.
+    versions: str | None  # For latest rows otherwise.
+    reduced: str | None  # Groups or the top rows. The plan then expects these in place of `rows`.
 
 
 @dataclass(frozen=True)
@@ -23,24 +35,29 @@ class Source:
     mode: Mode
     hidden: tuple[Column, ...]  # Those that the query names.
     interval: "Plan | None" = None  # Gives `history`'s second argument.
+    is_current: bool = False  # Named without history(), so on-demand producers add to it.
+    share: Share | None = None
+
+    def __str__(self) -> str:
+        return f"{self.mode} {self.table.name}"
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    sql: str  # With a mark for each source and parameter. The sources come before all of the user's text.
+    sql: str  # With a mark for each source, parameter and clock. The sources come before the user's text.
     mark: str  # Random, so that no text of a user's can pass for one.
     sources: tuple[Source, ...]
     reads: frozenset[str]  # The folded names of the tables and views.
 
-    def render(self, sources: Sequence[str], parameters: Sequence[Parameter]) -> str:
+    def render(self, sources: Sequence[str], parameters: Sequence[Parameter], now: int) -> str:
         def fill(found: re.Match[str]) -> str:
             number = int(found[2])
-            return (
-                f"({sources[number]})" if found[1] == "source" else parameter_literal(parameters[number - 1])
-            )
+            if found[1] == "parameter":
+                return parameter_literal(parameters[number - 1])
+            return f"({sources[number]})" if found[1] == "source" else f"make_timestamptz({now}::BIGINT)"
 
         head, *marked = self.sql.split(self.mark)
         return "".join([head, *(_AFTER_MARK.sub(fill, piece, count=1) for piece in marked)])
 
 
-_AFTER_MARK = re.compile(r"\A_(source|parameter)_([0-9]+)")
+_AFTER_MARK = re.compile(r"\A_(source|parameter|clock)_([0-9]+)")

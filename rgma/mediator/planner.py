@@ -5,91 +5,70 @@ columns down into them.
 """
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
 
 from rgma.catalog.schema import Schema, View
 from rgma.language import tree
-from rgma.language.functions import AGGREGATES, check_allowed
+from rgma.language.functions import check_allowed
+from rgma.language.literals import qualified
 from rgma.language.tree import Node
 from rgma.mediator import metadata
+from rgma.mediator.clock import clock_read_by, fix_clock
 from rgma.mediator.plan import Mode, Plan, Source
+from rgma.mediator.pushdown import share_of
+from rgma.mediator.references import Reference
+from rgma.mediator.row_by_row import first_table
 from rgma.model.errors import PermanentError, quoted
+from rgma.model.hidden import VERSION
 from rgma.model.table import DEFAULT_VDB, METADATA, Column, Name, Table
 
 MOST_SOURCES = 256
 MOST_VIEW_DEPTH = 32
 
 
-def plan_query(sql: str, schema: Schema) -> Plan:
-    return _Planner(schema).plan(tree.parse_query(sql))
+def plan_query(
+    sql: str, schema: Schema, mode: Mode | None = None, unreduced: Collection[int] | None = None
+) -> tuple[Plan, Source | None]:
+    """With a `mode`, the query's first table is read that way, and is also given as the query names it.
 
-
-def plan_row_by_row(
-    sql: str, schema: Schema, mode: Mode | None, hidden: Sequence[Column] = METADATA
-) -> tuple[Plan, Source]:
-    """Plan a SELECT that only filters and projects one table, reading that table in `mode` if given.
-
-    Also gives the source as the query names it: HISTORY for `history(t)`, and LATEST for a plain `t`.
+    With `unreduced`, each source has a share for other nodes, in which all but these may be reduced.
     """
     query = tree.parse_query(sql)
-    verb = "SUBSCRIBE" if mode is Mode.STREAM else "DELETE"
-    if obstacle := _not_row_by_row(query, allow_subqueries=mode is not Mode.STREAM):
-        raise PermanentError(
-            "unsupported", f"{verb} takes the rows of one table, one at a time, so it cannot have {obstacle}."
-        )
-    planner = _Planner(schema, hidden, query["from_table"], mode)
-    plan = planner.plan(query)
-    if planner.target is None:
-        raise PermanentError(
-            "unsupported", f"{verb} needs a table that stores rows, not a view or a function."
-        )
-    schema.stored_table(planner.target.table.name)
-    return plan, planner.target
-
-
-def _not_row_by_row(query: Node, *, allow_subqueries: bool) -> str | None:
-    if query["type"] != "SELECT_NODE" or query["cte_map"]["map"]:
-        return "UNION or WITH"
-    table = query["from_table"]
-    if table["type"] not in ("BASE_TABLE", "TABLE_FUNCTION") or table["column_name_alias"]:
-        return "a join or a subquery"
-    if query["modifiers"] or query["sample"] or table["sample"]:
-        return "ORDER BY, LIMIT, DISTINCT or a sample"
-    is_grouped = query["group_sets"] or query["having"] or query["aggregate_handling"] != "STANDARD_HANDLING"
-    for node in tree.walk(query, into_subqueries=False):
-        if is_grouped or node.get("class") == "WINDOW" or node.get("function_name", "").lower() in AGGREGATES:
-            return "aggregates or windows"
-        if node.get("class") == "SUBQUERY" and not allow_subqueries:
-            return "a subquery"
-    return None
+    planner = _Planner(schema, unreduced)
+    if mode:
+        planner.aim_at(first_table(query), mode)
+    return planner.plan(query), planner.target
 
 
 class _Planner:
-    def __init__(
-        self,
-        schema: Schema,
-        hidden: Sequence[Column] = METADATA,
-        target: Node | None = None,
-        mode: Mode | None = None,
-    ) -> None:
+    def __init__(self, schema: Schema, unreduced: Collection[int] | None = None) -> None:
         self.target: Source | None = None
         self._schema = schema
-        self._hidden = hidden
-        self._target_node, self._target_mode = target, mode
+        self._unreduced = unreduced
+        self._hidden: Sequence[Column] = METADATA
+        self._target_node: Node | None = None
+        self._target_mode: Mode | None = None
         self._mark = f"rgma_{secrets.token_hex(12)}"
         self._sources: list[Source] = []
         self._ctes: list[Node] = []
         self._cte_names: dict[Source | str, str] = {}  # By source, or by a view's folded name.
         self._reads: set[str] = set()
 
+    def aim_at(self, table: Node, mode: Mode) -> None:
+        self._target_node, self._target_mode = table, mode
+        if mode is not Mode.STREAM:
+            self._hidden = (*METADATA, *VERSION)
+
     def plan(self, query: Node) -> Plan:
         _keep_column_names(query)
         self._rewrite(query, ())
         query["cte_map"]["map"][:0] = self._ctes
+        fix_clock(query, f"{self._mark}_clock_0", {name for s in self._sources for name in s.table.by_name})
         for node in tree.walk(query):
             if node.get("class") == "PARAMETER":
-                name = f"{self._mark}_parameter_{node.pop('identifier')}"
-                node.update({"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": [name]})
+                tree.overwrite(node, tree.column_reference(f"{self._mark}_parameter_{node['identifier']}"))
         sql = tree.query_text(query)
         self._check_as_written(sql)
         return Plan(sql, self._mark, tuple(self._sources), frozenset(self._reads))
@@ -110,6 +89,7 @@ class _Planner:
         hidden = metadata.named_in(query, self._hidden)
         sources: dict[int, Table] = {}
         names: dict[int, str] = {}
+        shared: dict[int, tuple[int, str]] = {}  # Each source's number and SQL, by its reference's id().
         for node in list(tree.table_references(query)):
             if (reference := _reference(node)) is None:
                 continue
@@ -118,22 +98,16 @@ class _Planner:
             self._reads.add(found.name.folded)
             names[id(node)] = found.name.folded
             if isinstance(found, View):
-                cte = self._view(found, within)
+                cte = self._view(found, within, is_target=node is self._target_node)
             else:
-                mode = (
-                    Mode.ON_DEMAND
-                    if found.on_demand
-                    else Mode.HISTORY
-                    if is_history or not found.key
-                    else Mode.LATEST
+                is_latest = bool(found.key) and not is_history
+                mode = Mode.ON_DEMAND if found.on_demand else Mode.LATEST if is_latest else Mode.HISTORY
+                source = Source(
+                    found, mode, hidden, self._interval(interval) if interval else None, not is_history
                 )
-                source = Source(found, mode, hidden, self._interval(interval) if interval else None)
-                if node is self._target_node:
-                    self.target = source if is_history else Source(found, Mode.LATEST, hidden)
-                    # A stream's interval bounds its replay, not the rows that follow.
-                    bound = None if self._target_mode is Mode.STREAM else source.interval
-                    source = Source(found, self._target_mode or mode, hidden, bound)
-                cte = self._source(source)
+                if self._unreduced is not None:
+                    shared[id(node)] = len(self._sources), _table_sql(found, is_history, interval)
+                cte = self._source(self._aimed(source) if node is self._target_node else source)
                 sources[id(node)] = found
             kept = {key: node[key] for key in ("sample", "column_name_alias")}
             kept["alias"] = node["alias"] or name.table
@@ -142,28 +116,53 @@ class _Planner:
         _drop_vdb_from_columns(query, names)
         if hidden:
             metadata.hide_from_stars(query, hidden, sources)
+        if shared:
+            self._share_out(query, shared)
+
+    def _aimed(self, source: Source) -> Source:
+        assert self._target_mode
+        self.target = source
+        # A stream's interval bounds its replay, not the rows that follow.
+        interval = None if self._target_mode is Mode.STREAM else source.interval
+        return Source(source.table, self._target_mode, source.hidden, interval)
+
+    def _share_out(self, query: Node, shared: Mapping[int, tuple[int, str]]) -> None:
+        for select in [node for node in tree.walk(query) if node.get("type") == "SELECT_NODE"]:
+            for node in tree.walk(select["from_table"], into_subqueries=False):
+                if id(node) in shared:
+                    number, table_sql = shared[id(node)]
+                    source = self._sources[number]
+                    may_reduce = number not in (self._unreduced or ()) and source.mode is not Mode.STREAM
+                    share = share_of(Reference(select, node, source, table_sql), may_reduce=may_reduce)
+                    self._sources[number] = replace(source, share=share)
 
     def _source(self, source: Source) -> str:
-        if source not in self._cte_names:
+        """With shares, each reference is a source of its own, since each has its own conditions."""
+        if source not in self._cte_names or self._unreduced is not None:
             query = tree.template("FROM t")
             query["from_table"] = tree.table_reference(f"{self._mark}_source_{len(self._sources)}")
             self._sources.append(source)
             self._add_cte(source, f"{source.mode}({source.table.name})", query, ())
         return self._cte_names[source]
 
-    def _view(self, view: View, within: tuple[str, ...]) -> str:
+    def _view(self, view: View, within: tuple[str, ...], *, is_target: bool) -> str:
         name = view.name.folded
         if name in within or len(within) >= MOST_VIEW_DEPTH:
             raise PermanentError(
                 "invalid_statement",
                 f"View {view.name} reads itself, or lies under more than {MOST_VIEW_DEPTH} views.",
             )
-        if name not in self._cte_names:
-            query = tree.parse_query(view.sql)
+        updates = (
+            view.rollup.updates if view.rollup and is_target and self._target_mode is Mode.STREAM else None
+        )
+        if (key := updates or name) not in self._cte_names:
+            query = tree.parse_query(updates or view.sql)
+            if updates:  # Its one subquery reads the stream.
+                self._target_node = next(tree.table_references(query["where_clause"]))
             _keep_column_names(query)
             self._rewrite(query, (*within, name))
-            self._add_cte(name, f"view({view.name})", query, view.renames)
-        return self._cte_names[name]
+            self._add_cte(key, f"view({view.name})", query, view.renames)
+        return self._cte_names[key]
 
     def _add_cte(self, key: Source | str, label: str, query: Node, renames: Sequence[str]) -> None:
         if len(self._ctes) >= MOST_SOURCES:
@@ -179,7 +178,7 @@ class _Planner:
             raise PermanentError(
                 "invalid_statement", "history() takes a constant interval, such as INTERVAL 1 HOUR."
             )
-        return _Planner(self._schema).plan(tree.selecting(expression))
+        return _Planner(self._schema).plan(tree.selecting(deepcopy(expression)))
 
 
 def _reference(node: Node) -> tuple[Name, bool, Node | None] | None:
@@ -201,6 +200,11 @@ def _reference(node: Node) -> tuple[Name, bool, Node | None] | None:
     ):
         raise PermanentError("invalid_statement", "Write history(table), or history(table, INTERVAL 1 HOUR).")
     return _name(table["column_names"]), True, interval
+
+
+def _table_sql(table: Table, is_history: bool, interval: Node | None) -> str:
+    arguments = [qualified(table.name), *([tree.expression_text(interval)] if interval else [])]
+    return f"history({', '.join(arguments)})" if is_history else arguments[0]
 
 
 def _name(path: list[str]) -> Name:
@@ -238,6 +242,9 @@ def _keep_column_names(query: Node) -> None:
     # Outer items come first, so that their names show no alias that is added here.
     for item in [item for node in tree.walk(query) for item in node.get("select_list", ())]:
         if not item["alias"]:
-            classes = {node.get("class") for node in tree.walk(item, into_subqueries=False)}
-            if classes & {"SUBQUERY", "PARAMETER"} and "STAR" not in classes:
+            nodes = list(tree.walk(item, into_subqueries=False))
+            classes = {node.get("class") for node in nodes}
+            if (
+                classes & {"SUBQUERY", "PARAMETER"} or any(map(clock_read_by, nodes))
+            ) and "STAR" not in classes:
                 item["alias"] = tree.expression_text(item)

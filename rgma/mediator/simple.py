@@ -12,7 +12,7 @@ from sqlglot import exp
 from rgma.bulk.types import arrow_type
 from rgma.language.conditions import Conditions, NotSimpleError, comparand, has_only, parse_with_sqlglot
 from rgma.language.literals import Parameter
-from rgma.model.predicate import ALWAYS, And, Compare, Predicate, conjuncts
+from rgma.model.predicate import ALWAYS, Compare, Predicate, conjuncts
 from rgma.model.table import ORIGINAL_CLIENT, ORIGINAL_SERVER, TIMESTAMP, Column, Table
 
 
@@ -65,14 +65,6 @@ class SimpleSelect:
                 return [(column, pins[column]) for column in key]
         return []
 
-    def implied_predicate(self, parameters: Sequence[Parameter]) -> Predicate:
-        """As much of the WHERE clause as is simple. Every row that the clause keeps matches it."""
-        parts = []
-        for part in self._where.flatten() if isinstance(self._where, exp.And) else [self._where]:
-            with suppress(NotSimpleError):
-                parts.append(self._conditions(parameters).predicate(part))
-        return And(tuple(parts))
-
     def _conditions(self, parameters: Sequence[Parameter]) -> Conditions:
         return Conditions(self._columns, self._alias, parameters)
 
@@ -91,12 +83,16 @@ def simple_select(sql: str, table: Table, *, of_history: bool = False) -> Simple
         return None
     if not of_history and source.name.lower() != table.name.table.lower():
         return None
-    metadata = {TIMESTAMP: table.stamp, ORIGINAL_SERVER: ORIGINAL_SERVER, ORIGINAL_CLIENT: ORIGINAL_CLIENT}
-    columns = table.by_name | {named.name.lower(): column for named, column in metadata.items()}
-    alias = source.alias or table.name.table
+    columns, alias = stored_by_name(table), source.alias or table.name.table
     where = select.args.get("where")
     projection = _projection(select.expressions, table, Conditions(columns, alias, ()))
     return SimpleSelect(table, projection, where.this if where else None, columns, alias)
+
+
+def stored_by_name(table: Table) -> dict[str, Column]:
+    """The columns that a query can name and that are stored as they are."""
+    metadata = {TIMESTAMP: table.stamp, ORIGINAL_SERVER: ORIGINAL_SERVER, ORIGINAL_CLIENT: ORIGINAL_CLIENT}
+    return table.by_name | {named.name.lower(): column for named, column in metadata.items()}
 
 
 def _projection(items: Sequence[Any], table: Table, names: Conditions) -> Projection | None:

@@ -18,6 +18,9 @@ logger = logging.getLogger(__name__)
 class Clock(Protocol):
     def now(self) -> int: ...
 
+    def compare(self, elsewhere: int) -> None:
+        """Take note of another node's time."""
+
 
 class SystemClock:
     """The wall clock, unless it jumps: a wrong date must not expire a year of rows."""
@@ -40,6 +43,13 @@ class SystemClock:
         elif not self._jumped:
             self._jumped = True
             logger.warning(
-                "The clock jumped by %+d s. Keeping the former time until a restart.", step // SECOND
+                "The clock jumped by %+d s. Keeping the former time until a restart, or until the "
+                "catalog's node agrees with the new one.",
+                step // SECOND,
             )
         return self._boot_time + steady
+
+    def compare(self, elsewhere: int) -> None:
+        wall, steady = self.read()
+        if abs(wall - elsewhere) <= _LARGEST_STEP:
+            self._boot_time = wall - steady

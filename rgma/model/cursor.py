@@ -1,31 +1,37 @@
-"""A subscriber's place in a log."""
+"""A subscriber's place in each of a table's logs."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rgma.model.errors import PermanentError, quoted
 
-_CURSOR = re.compile(r"([0-9a-f]{1,32})\.([0-9]{1,18})(?:\.([0-9]{1,18})\.(-?[0-9]{1,18}))?")
+_NUMBER = r"[0-9]{1,19}"
+_PLACE = rf"_([0-9a-f]{{15}})(?:\.({_NUMBER})(?:\.({_NUMBER}))?)?"
+_LEAD = rf"-(?P<lead>[0-9a-f]{{15}})\.(?P<until>{_NUMBER})"
+_CURSOR = re.compile(rf"([0-9a-f]{{1,32}})\.(-?{_NUMBER})((?:{_PLACE})*)(?:{_LEAD})*")
 
 
-@dataclass(frozen=True, slots=True)
-class Replay:
-    """Of the rows below position `end`, only those stamped at `since` or later are wanted."""
-
-    end: int
-    since: int
+class Place(NamedTuple):
+    position: int  # Of the next row to read.
+    replay_end: int = 0  # Below this position, only the rows from the cursor's `since` on are wanted.
 
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
-    log: str
-    position: int  # Of the next row to read.
-    replay: Replay | None = None
+    """A log that is not in `places` is read from its first row. None: its node has yet to answer."""
+
+    table: str
+    since: int
+    places: Mapping[str, Place | None]
+    # One log's rows come first, up to this position. Logs interleave differently each time, so a
+    # reader that stopped in the middle of a message adds this to the cursor before that message.
+    lead: tuple[str, int] | None = None
 
     def __str__(self) -> str:
-        if self.replay and self.position < self.replay.end:
-            return f"{self.log}.{self.position}.{self.replay.end}.{self.replay.since}"
-        return f"{self.log}.{self.position}"
+        places = "".join([_text(*item) for item in self.places.items()])
+        return f"{self.table}.{self.since}{places}{lead_text(*self.lead) if self.lead else ''}"
 
     @staticmethod
     def parse(text: str) -> "Cursor":
@@ -34,4 +40,20 @@ class Cursor:
             raise PermanentError(
                 "invalid_request", f"{quoted(text)} is not a cursor that a subscription gave."
             )
-        return Cursor(found[1], int(found[2]), Replay(int(found[3]), int(found[4])) if found[3] else None)
+        places = {
+            log: Place(int(position), int(end or 0)) if position else None
+            for log, position, end in re.findall(_PLACE, found[3])
+        }
+        lead = (found["lead"], int(found["until"])) if found["lead"] else None
+        return Cursor(found[1], int(found[2]), places, lead)
+
+
+def lead_text(log: str, until: int) -> str:
+    return f"-{log}.{until}"
+
+
+def _text(log: str, place: Place | None) -> str:
+    if place is None:
+        return f"_{log}"
+    position, replay_end = place
+    return f"_{log}.{position}.{replay_end}" if position < replay_end else f"_{log}.{position}"

@@ -28,6 +28,8 @@ HTTP_STATUS = {
     "corrupt": 500,
     "internal": 500,
     "unavailable": 503,
+    "missing": 503,
+    "stale": 503,
     "disk_full": 507,
 }
 
@@ -61,6 +63,8 @@ class RgmaError(Exception):
     @staticmethod
     def from_json(reply: dict[str, Any]) -> "RgmaError":
         error = reply["error"]
+        if "missing" in error:
+            return MissingError(error["message"], error["missing"])
         row = error.get("row")
         message = error["message"] if row is None else error["message"].removeprefix(f"Row {row + 1}: ")
         return (TemporaryError if error["retry"] else PermanentError)(error["code"], message, row)
@@ -74,6 +78,18 @@ class TemporaryError(RgmaError):
     """The same request may succeed later."""
 
     retry = True
+
+
+class MissingError(TemporaryError):
+    """Some nodes that the request needs are away. `missing` has their names."""
+
+    def __init__(self, message: str, missing: list[str]) -> None:
+        super().__init__("missing", message)
+        self.args = (message, missing)
+        self.missing = missing
+
+    def to_json(self) -> dict[str, Any]:
+        return {"error": {**super().to_json()["error"], "missing": self.missing}}
 
 
 _brief = reprlib.Repr()

@@ -56,6 +56,7 @@ class Or:
 
 Predicate = Compare | OneOf | IsNull | And | Or
 ALWAYS = And(())
+NEVER = Or(())
 
 
 def negate(predicate: Predicate) -> Predicate:
@@ -110,24 +111,30 @@ def for_table(predicate: Predicate, table: Table) -> Predicate:
     return replace(predicate, column=table.by_slot[predicate.column.slot])
 
 
-def to_json(predicate: Predicate) -> list[Any]:
+def to_json(predicate: Predicate, *, by_slot: bool = False) -> list[Any]:
+    """With `by_slot`, in a form that outlasts a column's rename."""
+    if isinstance(predicate, And | Or):
+        parts = (to_json(part, by_slot=by_slot) for part in predicate.parts)
+        return ["and" if isinstance(predicate, And) else "or", *parts]
+    column = predicate.column
+    label = column.slot if by_slot else column.name
     match predicate:
-        case Compare(column, op, value):
-            return [op, column.name, as_text(value, column.type)]
-        case OneOf(column, values, negated):
-            texts = sorted(as_text(value, column.type) for value in values)
-            return ["not in" if negated else "in", column.name, *texts]
-        case IsNull(column, negated):
-            return ["is not null" if negated else "is null", column.name]
-        case And(parts) | Or(parts):
-            return ["and" if isinstance(predicate, And) else "or", *map(to_json, parts)]
+        case Compare(_, op, value):
+            return [op, label, as_text(value, column.type)]
+        case OneOf(_, values, negated):
+            return ["not in" if negated else "in", label, *sorted(as_text(v, column.type) for v in values)]
+        case IsNull(_, negated):
+            return ["is not null" if negated else "is null", label]
 
 
-def from_json(tree: list[Any], table: Table) -> Predicate:
+def from_json(tree: list[Any], table: Table, *, by_slot: bool = False) -> Predicate:
+    """With `by_slot`, a test of a column that has since been dropped promises nothing."""
     op, *operands = tree
     if op in ("and", "or"):
-        return (And if op == "and" else Or)(tuple(from_json(part, table) for part in operands))
-    column = table.column(operands[0])
+        return (And if op == "and" else Or)(tuple(from_json(p, table, by_slot=by_slot) for p in operands))
+    column = table.readable.get(operands[0]) if by_slot else table.column(operands[0])
+    if column is None:
+        return ALWAYS
     values = [column.coerce(text) for text in operands[1:]]
     if op in COMPARISONS:
         return Compare(column, op, values[0])

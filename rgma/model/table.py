@@ -82,10 +82,17 @@ class Table:
     slots_used: int = 0
     comment: str = ""
     on_demand: bool = False  # Its rows are made when it is read, and never stored.
+    per_node: bool = False  # Each node makes on-demand rows of its own, with its name in the column `node`.
+    internal: bool = False  # It holds a roll-up's states, which only the roll-up writes.
 
     @cached_property
     def by_slot(self) -> dict[str, Column]:
         return {column.slot: column for column in self.columns}
+
+    @cached_property
+    def readable(self) -> dict[str, Column]:
+        """The user's columns and the Rgma ones, by slot."""
+        return {column.slot: column for column in (*self.columns, *METADATA)}
 
     @cached_property
     def by_name(self) -> dict[str, Column]:

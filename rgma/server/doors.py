@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
+from rgma.catalog.registry import Producer
 from rgma.engine.call import Call
 from rgma.engine.engine import Engine
 from rgma.engine.limits import megabytes
@@ -17,17 +18,15 @@ from rgma.model import predicate
 from rgma.model.caller import Principal, WriteId
 from rgma.model.cursor import Cursor
 from rgma.model.errors import PermanentError, RgmaError, quoted
-from rgma.model.formats import BY_MEDIA_TYPE, Format
+from rgma.model.formats import Format
 from rgma.model.table import Name
-from rgma.server import options
+from rgma.server import links, options
 from rgma.server.bodies import Bodies, digest_for
-from rgma.server.replies import error_reply, json_reply, reply_with
+from rgma.server.replies import error_reply, json_reply, reply_with, send_requests
 from rgma.server.signin import SignIn
 
 T = TypeVar("T")
 Door = Callable[[web.BaseRequest, Principal, str], Awaitable[web.StreamResponse]]
-
-_BULK_FORMATS = (Format.ARROW, Format.PARQUET, Format.CSV, Format.JSONL)
 
 logger = logging.getLogger(__name__)
 
@@ -38,9 +37,12 @@ class _Statement(msgspec.Struct, forbid_unknown_fields=True):
     cursor: str | None = None
 
 
-class _Declaration(msgspec.Struct, forbid_unknown_fields=True):
-    table: str
+class _Promise(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     where: Annotated[str, msgspec.Meta(max_length=65_536)] | None = None
+
+
+class _Declaration(_Promise):
+    table: str
     lease: Annotated[float, msgspec.Meta(gt=0, le=7 * 86_400)] = 60.0
 
 
@@ -51,6 +53,7 @@ def _json_number(text: str) -> float | Decimal:
 
 
 _STATEMENT = msgspec.json.Decoder(_Statement, float_hook=_json_number)
+_PROMISE = msgspec.json.Decoder(_Promise)
 _DECLARATION = msgspec.json.Decoder(_Declaration)
 
 
@@ -73,6 +76,9 @@ class Doors:
             "sql": {"GET": self._sql, "POST": self._sql},
             "bulk/": {"POST": self._bulk},
             "producers/": {"PUT": self._declare, "DELETE": self._close},
+            "on-demand/": {"POST": self._on_demand},
+            "answers/": {"POST": self._answer},
+            "nodes/": {"DELETE": self._forget},
         }
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -80,6 +86,9 @@ class Doors:
             first, slash, name = request.raw_path[1:].partition("?")[0].partition("/")
             if first == "health" and not slash and request.method in ("GET", "HEAD"):
                 return json_reply(self._about)
+            if first == "peer" and not slash:
+                self._sign_in.check_peer(request)
+                return await links.accept(request, self._engine.membership.network)
             principal = self._sign_in.principal(request)
             if (methods := self.routes.get(first + slash)) is None:
                 raise PermanentError("not_found", f"There is no {quoted(request.path)}. Send SQL to /sql.")
@@ -101,11 +110,13 @@ class Doors:
         call = Call(principal, producer=headers.get("Rgma-Producer"))
         format, cursor = None, None
         if "?" in request.raw_path:
-            options.check_known(request, ("q", "format", "timeout", "partial", "fresh", "cursor"))
+            options.check_known(
+                request, ("q", "format", "timeout", "partial", "fresh", "producers", "cursor")
+            )
             format, cursor = options.named_format(request), request.query.get("cursor")
             call.timeout = options.seconds(request, "timeout")
-            for name in ("partial", "fresh"):
-                options.flag(request, name)
+            call.partial, call.fresh = options.flag(request, "partial"), options.flag(request, "fresh")
+            call.producers = options.names(request, "producers")
         call.format = format or options.accepted_format(headers.get("Accept", ""))
         if request.method == "GET":
             call.sql, call.read_only = request.query.get("q", ""), True
@@ -125,14 +136,11 @@ class Doors:
                     raise options.invalid(f"The statement is not UTF-8 at byte {error.start:,}.") from None
         if cursor := headers.get("Last-Event-ID") or cursor:
             call.cursor = Cursor.parse(cursor)
-        return await reply_with(request, await self._engine.execute(call), call.format)
+        return await reply_with(request, await self._engine.execute(call), call)
 
     async def _bulk(self, request: web.BaseRequest, principal: Principal, table: str) -> web.StreamResponse:
         options.check_known(request, ("format", "count_keys"))
-        format = options.named_format(request) or BY_MEDIA_TYPE.get(options.media_type(request))
-        if format is None or format not in _BULK_FORMATS:
-            known = ", ".join(format.media_type for format in _BULK_FORMATS)
-            raise PermanentError("unsupported_media_type", f"Set Content-Type to one of {known}.")
+        format = options.body_format(request)
         name, count_keys = Name.parse(table), options.flag(request, "count_keys")
         call = Call(principal, producer=request.headers.get("Rgma-Producer"))
         sequence = request.headers.get("Rgma-Sequence")
@@ -153,21 +161,41 @@ class Doors:
         producer = self._engine.declare_producer(
             principal, id, Name.parse(wanted.table), wanted.where, wanted.lease
         )
-        table = producer.table
-        return json_reply(
-            {
-                "id": id,
-                "table": str(table.name),
-                "lease": wanted.lease,
-                "key": [table.by_slot[slot].name for slot in table.key],
-                "time": table.time and table.stamp.name,
-                "columns": [
-                    {"name": c.name, "type": str(c.type), "not_null": c.not_null} for c in table.columns
-                ],
-                "predicate": predicate.to_json(producer.predicate),
-            }
-        )
+        return json_reply(_described(producer) | {"lease": wanted.lease})
 
     async def _close(self, request: web.BaseRequest, principal: Principal, id: str) -> web.StreamResponse:
         self._engine.close_producer(principal, id)
         return json_reply({"ok": True})
+
+    async def _on_demand(
+        self, request: web.BaseRequest, principal: Principal, table: str
+    ) -> web.StreamResponse:
+        body = await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+        where = _decoded(_PROMISE, body or b"{}").where
+        async with self._engine.stand_behind(principal, Name.parse(table), where) as responder:
+            return await send_requests(request, _described(responder.producer), responder)
+
+    async def _answer(self, request: web.BaseRequest, principal: Principal, id: str) -> web.StreamResponse:
+        options.check_known(request, ("format", "error"))
+        if (reason := request.query.get("error")) is not None:
+            self._engine.responders.request(principal, id).fail(reason)
+            return json_reply({"ok": True})
+        format, limit = options.body_format(request), megabytes(self._engine.limits.batch_mb)
+        async with self._bodies.file(request, limit, "limits.batch_mb", None) as body:
+            return json_reply(await self._engine.answer(Call(principal), id, body, format))
+
+    async def _forget(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
+        options.check_known(request, ("force",))
+        return json_reply(await self._engine.forget(principal, name, force=options.flag(request, "force")))
+
+
+def _described(producer: Producer) -> dict[str, Any]:
+    table = producer.table
+    return {
+        "id": producer.id,
+        "table": str(table.name),
+        "key": [table.by_slot[slot].name for slot in table.key],
+        "time": table.time and table.stamp.name,
+        "columns": [{"name": c.name, "type": str(c.type), "not_null": c.not_null} for c in table.columns],
+        "predicate": predicate.to_json(producer.predicate),
+    }

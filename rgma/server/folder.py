@@ -1,4 +1,4 @@
-"""The data folder: one node at a time, a format version, and the owner's token."""
+"""The data folder: one node at a time, a format version, the node's id and its tokens."""
 
 import secrets
 from collections.abc import Iterator
@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
+import msgspec
 
-from rgma.client.local import owner_token_path
 from rgma.model.errors import PermanentError
 from rgma.model.storage import sync_folder, write_private
 
 FORMAT = "1"
+_MEMORY = "node.json"
 _OUR_NAMES = ("segments", "scratch", "journal.sqlite", "catalog.sqlite")
 
 
@@ -52,8 +53,7 @@ def _check_format(folder: Path) -> None:
         raise PermanentError("corrupt", f"{folder} has rows but no catalog.sqlite. Restore it from a backup.")
 
 
-def owner_token(folder: Path) -> str:
-    path = owner_token_path(folder)
+def token_in(path: Path) -> str:
     if not path.exists():
         write_private(path, f"rgma_{secrets.token_urlsafe(32)}\n")
     if not (token := path.read_text().strip()):
@@ -61,3 +61,33 @@ def owner_token(folder: Path) -> str:
             "invalid_request", f"{path} is empty. Delete it, and the node will make a new token."
         )
     return token
+
+
+class Memory(msgspec.Struct, frozen=True):
+    """What a node keeps of itself from one start to the next."""
+
+    id: str
+    join: str | None = None
+    marker: tuple[int, int] | None = None  # Changes when the folder is copied or restored.
+
+
+def recall(folder: Path) -> Memory:
+    path = folder / _MEMORY
+    if not path.exists():
+        if (folder / "journal.sqlite").exists():
+            raise PermanentError("corrupt", f"{folder} has rows but no {_MEMORY}. Restore it from a backup.")
+        remember(folder, Memory(secrets.token_hex(8), marker=marker_of(folder)))
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Memory)
+    except ValueError as error:
+        raise PermanentError("corrupt", f"Cannot read {path}: {error}. Restore it from a backup.") from None
+
+
+def remember(folder: Path, memory: Memory) -> None:
+    write_private(folder / _MEMORY, msgspec.json.encode(memory).decode())
+
+
+def marker_of(folder: Path) -> tuple[int, int]:
+    """No program can set a file's inode or time of change."""
+    status = (folder / "format").stat()
+    return status.st_ino, status.st_ctime_ns

@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import os
 import socket
 import sqlite3
 from collections.abc import AsyncIterator
@@ -11,13 +12,16 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from rgma.client.local import announce
+from rgma.catalog import directory
+from rgma.catalog.membership import Identity
+from rgma.client.local import announce, join_token_path, owner_token_path
 from rgma.engine.engine import Engine
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
-from rgma.model.storage import disk_errors
+from rgma.model.storage import disk_errors, write_private
+from rgma.server import links
 from rgma.server.doors import Doors
-from rgma.server.folder import claimed, owner_token
+from rgma.server.folder import Memory, claimed, marker_of, recall, remember, token_in
 from rgma.server.settings import Settings
 from rgma.server.signin import SignIn
 
@@ -42,17 +46,27 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         listener = stack.enter_context(_bound(settings))
         try:
             with disk_errors():
-                token = owner_token(folder)
-                engine = Engine(folder, settings.name, settings.limits, clock)
+                memory, given = recall(folder), os.environ.get("RGMA_JOIN_TOKEN", "").strip()
+                join_token = given or token_in(join_token_path(folder))
+                sign_in = SignIn(token_in(owner_token_path(folder)), join_token, is_open=not settings.auth)
+                identity = _identity(settings, memory, listener)
+                dialler = links.Dialler(join_token, through_proxy=settings.outbound_only)
+                stack.push_async_callback(dialler.close)
+                engine = Engine(folder, identity, dialler.dial, settings.limits, clock)
                 stack.push_async_callback(engine.close)
-                await engine.open()
+                await engine.open(may_be_restored=memory.marker != marker_of(folder))
+                await engine.join()
+                if (current := Memory(memory.id, identity.join, marker_of(folder))) != memory:
+                    remember(folder, current)
+                if given:
+                    write_private(join_token_path(folder), f"{given}\n")
         except sqlite3.DatabaseError as error:
             raise PermanentError(
                 "corrupt", f"Cannot open {folder}: {error}. Restore it from a backup."
             ) from None
         about = {"status": "ok", "name": settings.name, "site": settings.site}
         server = web.Server(
-            Doors(engine, SignIn(token if settings.auth else None), about).handle,
+            Doors(engine, sign_in, about).handle,
             handler_cancellation=True,
             access_log=None,
             auto_decompress=False,
@@ -62,11 +76,25 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         runner = web.ServerRunner(server, shutdown_timeout=_GRACE_SECONDS)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        stack.callback(engine.end_subscriptions)
+        stack.push_async_callback(engine.leave)
         await web.SockSite(runner, listener, backlog=4096).start()
         url = _url(listener)
         stack.enter_context(announce(url, folder))
         yield Node(url, engine)
+
+
+def _identity(settings: Settings, memory: Memory, listener: socket.socket) -> Identity:
+    """A node that has joined another stays its child, even if a later start does not say so."""
+    join = settings.join or memory.join
+    if settings.outbound_only and not join:
+        raise PermanentError("invalid_request", "--outbound-only needs --join, as no node can dial this one.")
+    host, port = listener.getsockname()[:2]
+    is_anywhere = ipaddress.ip_address(host).is_unspecified and not (
+        settings.advertise or settings.outbound_only
+    )
+    url = None if is_anywhere or settings.outbound_only else settings.advertise or _url(listener)
+    node = directory.Node(memory.id, settings.name, settings.site, url, outbound_only=settings.outbound_only)
+    return Identity(node, join, port if is_anywhere else None)
 
 
 def _bound(settings: Settings) -> socket.socket:

@@ -9,6 +9,7 @@ from aiohttp import web
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.formats import BY_MEDIA_TYPE, Format
 
+_BULK_FORMATS = (Format.ARROW, Format.PARQUET, Format.CSV, Format.JSONL)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -38,6 +39,22 @@ def seconds(request: web.BaseRequest, name: str) -> float | None:
     except ValueError:
         pass
     raise invalid(f"{name} is a number of seconds above zero, not {quoted(text)}.")
+
+
+def names(request: web.BaseRequest, name: str) -> list[str] | None:
+    if (text := request.query.get(name)) is None:
+        return None
+    if not all(found := [item.strip() for item in text.split(",")]):
+        raise invalid(f"{name} is a list of names with commas between, not {quoted(text)}.")
+    return found
+
+
+def body_format(request: web.BaseRequest) -> Format:
+    format = named_format(request) or BY_MEDIA_TYPE.get(media_type(request))
+    if format is None or format not in _BULK_FORMATS:
+        known = ", ".join(format.media_type for format in _BULK_FORMATS)
+        raise PermanentError("unsupported_media_type", f"Set Content-Type to one of {known}.")
+    return format
 
 
 def named_format(request: web.BaseRequest) -> Format | None:

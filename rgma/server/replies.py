@@ -1,26 +1,30 @@
 """Sends results and errors."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import aclosing
-from typing import Any
 
 import msgspec
 import pyarrow as pa
 from aiohttp import HttpVersion11, web
 
-from rgma.bulk.encode import encode, encoder
+from rgma.bulk.encode import NO_GAPS, GapTexts, encode, encoder
+from rgma.consumer.queries import Run
+from rgma.consumer.reader import HEARTBEAT_SECONDS
+from rgma.engine.call import Call
 from rgma.engine.engine import Outcome, Stream
 from rgma.engine.reads import Query
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
+from rgma.model.gaps import Gaps
+from rgma.model.table import TIMESTAMP
+from rgma.model.values import as_text
+from rgma.producer.responders import Responder
 
 _CELLS_ON_THE_LOOP = 1024
 _BYTES_AT_A_TIME = 8 << 20
 _TEXT = (Format.CSV, Format.XML, Format.SSE)
 _CONTENT_TYPES = {format: format.media_type + "; charset=utf-8" * (format in _TEXT) for format in Format}
-
-Run = Callable[..., Awaitable[Any]]
 
 
 class _ShortReply(web.StreamResponse):
@@ -76,9 +80,19 @@ def error_reply(request: web.BaseRequest, error: RgmaError) -> web.Response:
     return reply
 
 
-async def reply_with(request: web.BaseRequest, outcome: Outcome, format: Format) -> web.StreamResponse:
+def _head(format: Format, gaps: Gaps) -> tuple[_Head, GapTexts]:
+    if not gaps:
+        return _ROWS[format], NO_GAPS
+    as_of = {name: as_text(time, TIMESTAMP.type) for name, time in sorted(gaps.as_of.items())}
+    missing, times = msgspec.json.encode(sorted(gaps.missing)), msgspec.json.encode(as_of)
+    headers = {"Rgma-Missing": missing.decode(), "Rgma-As-Of": times.decode()}
+    return _Head(_ROWS[format].headers | headers), (missing, times)
+
+
+async def reply_with(request: web.BaseRequest, outcome: Outcome, call: Call) -> web.StreamResponse:
     if type(outcome) is dict:
         return _JSON.reply(request, msgspec.json.encode(outcome))
+    format = call.format
     if isinstance(outcome, Stream):
         return await _subscription(request, outcome, format)
     if format is Format.SSE:
@@ -86,25 +100,26 @@ async def reply_with(request: web.BaseRequest, outcome: Outcome, format: Format)
     if isinstance(outcome, Query):
         async with outcome.running as (rows, record):
             if rows.whole is None:
-                return await _streamed(request, format, rows.schema, rows.batches, rows.call, record.id)
+                return await _streamed(request, call, rows.schema, rows.batches, rows.call, record.id)
         outcome = rows.whole
     batch: pa.RecordBatch = outcome
+    head, gaps = _head(format, call.gaps)
     if batch.num_rows * batch.num_columns <= _CELLS_ON_THE_LOOP:
-        return _ROWS[format].reply(request, encode(format, batch))
+        return head.reply(request, encode(format, batch, gaps))
     if (size := batch.nbytes) <= _BYTES_AT_A_TIME:
-        body = await asyncio.to_thread(encode, format, batch)
-        reply = web.StreamResponse(headers=_ROWS[format].headers | {"Content-Length": str(len(body))})
+        body = await asyncio.to_thread(encode, format, batch, gaps)
+        reply = web.StreamResponse(headers=head.headers | {"Content-Length": str(len(body))})
         await reply.prepare(request)
         await reply.write(body)  # A Response would copy it once more, to join it to the headers.
         return reply
     step = max(1, len(batch) * _BYTES_AT_A_TIME // size)
     slices = (batch.slice(start, step) for start in range(0, len(batch), step))
-    return await _streamed(request, format, batch.schema, slices, asyncio.to_thread)
+    return await _streamed(request, call, batch.schema, slices, asyncio.to_thread)
 
 
 async def _streamed(
     request: web.BaseRequest,
-    format: Format,
+    call: Call,
     schema: pa.Schema,
     batches: Iterator[pa.RecordBatch],
     run: Run,
@@ -114,8 +129,9 @@ async def _streamed(
         raise PermanentError(
             "invalid_request", "A result this large needs HTTP/1.1, which can show that it is whole."
         )
-    reply = web.StreamResponse(headers=_ROWS[format].headers | ({"Rgma-Query": str(query)} if query else {}))
-    output = encoder(format, schema)
+    head, gaps = _head(call.format, call.gaps)
+    reply = web.StreamResponse(headers=head.headers | ({"Rgma-Query": str(query)} if query else {}))
+    output = encoder(call.format, schema, gaps)
     blocks = map(output.write, batches)
     block = await run(next, blocks, None)
     await reply.prepare(request)
@@ -123,6 +139,21 @@ async def _streamed(
         await reply.write(block)
         block = await run(next, blocks, None)
     await reply.write_eof(output.finish())
+    return reply
+
+
+async def send_requests(request: web.BaseRequest, first: object, responder: Responder) -> web.StreamResponse:
+    """The stream that an on-demand producer listens to."""
+    reply = web.StreamResponse(headers={"Content-Type": Format.JSONL.media_type, "Cache-Control": "no-store"})
+    await reply.prepare(request)
+    message = first
+    while not isinstance(message, RgmaError):
+        await reply.write(msgspec.json.encode(message) + b"\n")
+        try:
+            message = await asyncio.wait_for(responder.outbox.get(), HEARTBEAT_SECONDS)
+        except TimeoutError:
+            message = {}
+    await reply.write_eof(msgspec.json.encode(message.to_json()) + b"\n")
     return reply
 
 

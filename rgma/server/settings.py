@@ -14,6 +14,7 @@ from rgma.model.errors import PermanentError, quoted
 
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 NodeName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._-]{1,255}\Z")]
+Url = Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/?#@]+(/[^\s?#]*)?\Z")]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -22,6 +23,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: NodeName = msgspec.field(default_factory=socket.gethostname)
     site: str | None = None
     auth: bool = True
+    join: Url | None = None
+    outbound_only: bool = False
+    advertise: Url | None = None
     limits: Limits = Limits()
 
     @property
@@ -43,8 +47,18 @@ def load_settings(file: Path | None, overrides: Mapping[str, Any]) -> Settings:
         given = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
         if file and given.get("data") and isinstance(given["data"], str):
             given["data"] = str(file.parent / Path(given["data"]).expanduser())
+        for name, value in overrides.items():
+            _check_option(name, value)
         return msgspec.convert({**given, **overrides}, Settings)
     except OSError as error:
         raise PermanentError("invalid_request", f"Cannot read {file}: {error.strerror}.") from None
     except ValueError as error:
         raise PermanentError("invalid_request", f"In {file}: {error}.") from None
+
+
+def _check_option(name: str, value: object) -> None:
+    try:
+        msgspec.convert({name: value}, Settings)
+    except msgspec.ValidationError:
+        form = "a URL such as http://HOST:8484" if name == "join" else "up to 255 letters, digits and ._-"
+        raise PermanentError("invalid_request", f"--{name} takes {form}, not {quoted(value)}.") from None

@@ -15,24 +15,26 @@ OWNER = "owner"
 
 
 class SignIn:
-    def __init__(self, owner_token: str | None) -> None:
-        """With no token, every caller is the owner."""
-        self._token = None if owner_token is None else owner_token.encode()
+    def __init__(self, owner_token: str, join_token: str, *, is_open: bool) -> None:
+        """If it `is_open`, every caller is the owner, and any node may join."""
+        self._owner_token, self._join_token = owner_token.encode(), join_token.encode()
+        self._is_open = is_open
 
     def principal(self, request: web.BaseRequest) -> Principal:
-        if self._token is None:
-            _refuse_other_sites(request.headers)
-        else:
-            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-            if scheme.lower() != "bearer":
-                raise PermanentError(
-                    "unauthenticated", "Send Authorization: Bearer TOKEN. `rgma token` prints the owner's."
-                )
-            if not hmac.compare_digest(token.strip().encode(errors="replace"), self._token):
-                raise PermanentError(
-                    "unauthenticated", "This node does not know that token. `rgma token` prints the owner's."
-                )
+        self._check(request, self._owner_token, "`rgma token` prints the owner's")
         return _owner_at(request.remote or "")
+
+    def check_peer(self, request: web.BaseRequest) -> None:
+        self._check(request, self._join_token, "`rgma token join` prints the one for nodes")
+
+    def _check(self, request: web.BaseRequest, expected: bytes, remedy: str) -> None:
+        if self._is_open:
+            return _refuse_other_sites(request.headers)
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise PermanentError("unauthenticated", f"Send Authorization: Bearer TOKEN. {remedy}.")
+        if not hmac.compare_digest(token.strip().encode(errors="replace"), expected):
+            raise PermanentError("unauthenticated", f"This node does not know that token. {remedy}.")
 
 
 @lru_cache(4096)

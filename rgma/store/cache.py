@@ -3,15 +3,16 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from rgma.model.hidden import POSITION
 from rgma.store.chunk import Chunk
-from rgma.store.hidden import POSITION, Types
 from rgma.store.parts import Part, Tail
 from rgma.store.segment import Segment
+from rgma.store.slots import Types
 
 WINDOW_BYTES = 64 << 20
 _KEEP_SECONDS = 10
@@ -46,6 +47,27 @@ class WindowCache:
             return chunk.slice(position - first), end
         chunk = Chunk(batch, part.entry.constants)
         return chunk.slice(int(np.searchsorted(chunk.positions(), position)) if len(chunk) else 0), end
+
+    def stretch(
+        self, parts: Sequence[Part], types: Types, position: int, end: int, room: int
+    ) -> tuple[list[Chunk], int]:
+        """About `room` bytes of the rows from `position` to `end`, and the position after them."""
+        chunks: list[Chunk] = []
+        for part in parts:
+            row_bytes = part.nbytes // len(part) + 1
+            while position < min(part.extent.end, end):
+                if room <= 0:
+                    return chunks, position
+                chunk, position = self.read(part, position, types)
+                most_rows = room // row_bytes + 1
+                if position > end or len(chunk) > most_rows:
+                    positions = chunk.slice(0, most_rows + 1).positions()
+                    rows = min(most_rows, int(positions.searchsorted(end)))
+                    position = min(end, int(positions[rows]) if rows < len(positions) else position)
+                    chunk = chunk.slice(0, rows)
+                room -= len(chunk) * row_bytes
+                chunks.append(chunk)
+        return chunks, end
 
     def chunks(self, segment: Segment, types: Types) -> Iterable[Chunk]:
         """All rows of a segment, in any order."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rgma.store.hidden import POSITION, TOMBSTONE, Types
+from rgma.model.hidden import POSITION, TOMBSTONE
+from rgma.store.slots import Types
 
 
 @dataclass(frozen=True, slots=True)

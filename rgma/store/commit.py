@@ -6,21 +6,21 @@ fills.
 """
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeAlias, cast
 
-import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 
 from rgma.model.clock import Clock
 from rgma.model.errors import RgmaError
+from rgma.model.hidden import ARRIVAL, ORIGIN_LOG, POSITION
 from rgma.model.table import TIMESTAMP
 from rgma.store import journal
 from rgma.store.chunk import Chunk, no_columns
-from rgma.store.hidden import ARRIVAL, POSITION
-from rgma.store.journal import Change, Journal, Receipt
+from rgma.store.journal import Change, Journal
 from rgma.store.log import Log
 from rgma.store.parts import Part, Tail
 from rgma.store.segment import Extent, Segment
@@ -38,8 +38,9 @@ class Write:
     log: Log
     payloads: Sequence[Payload]
     constants: Row  # Hidden values that all of the rows share.
-    receipt: Receipt | None
+    also: Sequence[Change]  # For the same transaction: a writer's receipt, or a follower's cursor.
     done: "asyncio.Future[None]"
+    on_commit: Callable[[], None] | None = None  # Called in the same step that makes the rows visible.
 
 
 class Committer:
@@ -80,10 +81,13 @@ class Committer:
             journal.add_tail(log.id, part) if isinstance(part, Tail) else journal.add_segment(log.id, part)
             for log, part in parts
         ]
-        changes += [journal.add_receipt(write.receipt, now) for write in writes if write.receipt]
+        changes += [change for write in writes for change in write.also]
         await self._journal.commit(changes)
         for log, part in parts:
             log.append(part)
+        for write in writes:
+            if write.on_commit:
+                write.on_commit()
         for log in by_log:
             log.notify()
 
@@ -103,16 +107,16 @@ def _place(log: Log, writes: list[Write], now: int) -> Iterator[Part]:
         constants = {**constants, POSITION.slot: position, ARRIVAL.slot: arrival}
         extent = Extent(position, position + len(payload), arrival, arrival)
         position = extent.end
+        varying = payload.entry.columns if isinstance(payload, Segment) else payload.schema.names
+        if ORIGIN_LOG.slot not in varying:
+            constants.setdefault(ORIGIN_LOG.slot, log.number)
+        if has_one_stamp := log.table.time is None and TIMESTAMP.slot not in varying:
+            constants.setdefault(TIMESTAMP.slot, arrival)
         if isinstance(payload, Segment):
-            entry = payload.entry
-            if log.table.time is None and not payload.has(TIMESTAMP.slot):
-                constants[TIMESTAMP.slot] = arrival
-                entry = msgspec.structs.replace(entry, newest_stamp=arrival)
-            payload.entry = msgspec.structs.replace(entry, constants=constants, extent=extent)
+            newest = constants[TIMESTAMP.slot] if has_one_stamp else payload.entry.newest_stamp
+            payload.entry = replace(payload.entry, constants=constants, extent=extent, newest_stamp=newest)
             yield payload
         else:
-            if log.table.time is None and TIMESTAMP.slot not in payload.schema.names:
-                constants[TIMESTAMP.slot] = arrival
             yield Tail(Chunk(payload, constants), extent)
 
 

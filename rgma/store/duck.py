@@ -12,7 +12,7 @@ import pyarrow as pa
 from rgma.language.functions import GUARDS
 from rgma.language.literals import identifier, text_literal
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
-from rgma.store.scan import Scans
+from rgma.store.scan import ArrowRows, Scans
 from rgma.store.segment import Segment
 
 _LOST_IN_ARROW = re.compile(r"\bVARIANT\b|\bTIME WITH TIME ZONE\b")
@@ -149,7 +149,7 @@ class Session:
 class _Stream:
     """Hides a pyarrow table, or DuckDB would hand its filters to Arrow, which orders NaN otherwise."""
 
-    def __init__(self, table: pa.Table) -> None:
+    def __init__(self, table: ArrowRows) -> None:
         self._table = table
 
     def __arrow_c_schema__(self) -> object:

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import pyarrow as pa
 import xxhash
 
+from rgma.bulk.ipc import from_ipc, to_ipc
 from rgma.model.caller import WriteId
 from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.hidden import ARRIVAL, POSITION
 from rgma.model.storage import disk_errors, open_database
 from rgma.store.chunk import Chunk
-from rgma.store.hidden import ARRIVAL, POSITION
 from rgma.store.parts import Tail
 from rgma.store.segment import Entry, Extent, Segment
 from rgma.store.worker import Worker
@@ -36,6 +36,10 @@ CREATE TABLE IF NOT EXISTS logs (
 );
 CREATE TABLE IF NOT EXISTS segments (log TEXT, file TEXT, entry BLOB NOT NULL, PRIMARY KEY (log, file));
 CREATE TABLE IF NOT EXISTS tail (log TEXT, position INTEGER, constants BLOB, checksum BLOB, rows BLOB);
+-- For the log of an archive or roll-up: how far it has read each log that it follows.
+CREATE TABLE IF NOT EXISTS progress (
+    log TEXT, source TEXT, state BLOB, PRIMARY KEY (log, source)
+) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS writers (
     caller TEXT, writer TEXT, number INTEGER, digest BLOB, reply BLOB, written INTEGER,
     PRIMARY KEY (caller, writer)
@@ -120,10 +124,10 @@ class Journal:
                 raise PermanentError(
                     "corrupt", f"The journal's rows at position {position} of log {log} are damaged."
                 )
-            yield (
-                log,
-                tail_of(Chunk(pa.ipc.open_stream(rows).read_next_batch(), msgspec.json.decode(constants))),
-            )
+            yield log, tail_of(Chunk(from_ipc(rows), msgspec.json.decode(constants)))
+
+    def progress(self, log: str) -> dict[str, bytes]:
+        return dict(self._reader.execute("SELECT source, state FROM progress WHERE log = ?", [log]))
 
     def last_receipt(self, caller: str, writer: str) -> Receipt | None:
         row = self._reader.execute(
@@ -147,7 +151,12 @@ def remove_log(log: str) -> list[Change]:
         Change("DELETE FROM logs WHERE id = ?", [log]),
         Change("DELETE FROM segments WHERE log = ?", [log]),
         Change("DELETE FROM tail WHERE log = ?", [log]),
+        Change("DELETE FROM progress WHERE log = ?", [log]),
     ]
+
+
+def set_progress(log: str, source: str, state: bytes) -> Change:
+    return Change("INSERT OR REPLACE INTO progress VALUES (?, ?, ?)", [log, source, state])
 
 
 def set_bounds(log: str, start: int, reached: int, arrival: int) -> Change:
@@ -172,9 +181,7 @@ def remove_segment(log: str, segment: Segment) -> Change:
 
 
 def add_tail(log: str, tail: Tail) -> Change:
-    batch = tail.chunk.batch
-    # A schema message and a batch message make an IPC stream, at a fraction of a writer's cost.
-    rows = b"".join([batch.schema.serialize(), batch.serialize()])
+    rows = to_ipc(tail.chunk.batch)
     values = [
         log,
         tail.extent.first,

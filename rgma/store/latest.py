@@ -17,11 +17,11 @@ from rgma.model.table import Table
 from rgma.store import journal
 from rgma.store.cache import WindowCache
 from rgma.store.chunk import EMPTY, Chunk, concat
-from rgma.store.hidden import stored_types
 from rgma.store.journal import Change, Journal
 from rgma.store.log import Log
 from rgma.store.parts import Part, Tail, rewrite
 from rgma.store.segment import Extent, Role, Segment
+from rgma.store.slots import stored_types
 from rgma.store.versions import newest_per_key, values_of
 
 Key = tuple[Any, ...]

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rgma.model.errors import PermanentError
+from rgma.model.hidden import log_number
 from rgma.model.table import Table
 from rgma.store import journal
 from rgma.store.chunk import concat
-from rgma.store.hidden import stored_types
 from rgma.store.journal import Change, LogRecord
 from rgma.store.parts import Part, Tail, extent_of
 from rgma.store.segment import Segment
+from rgma.store.slots import stored_types
 
 _SCRAP_ROWS = 1024
 _SCRAPS_TO_JOIN = 32
@@ -25,6 +26,7 @@ _SCRAPS_TO_JOIN = 32
 class Log:
     def __init__(self, record: LogRecord, table: Table, folder: Path, parts: Sequence[Part]) -> None:
         self.id = record.id
+        self.number = log_number(record.id)
         self.folder = folder
         self.parts: list[Part] = []
         self.start = record.start  # Rows below this position have expired.
@@ -33,6 +35,7 @@ class Log:
         self.dropped = False
         self.rewriting = asyncio.Lock()  # Held to replace parts; appends do not wait for it.
         self.watchers: set[Callable[[], None]] = set()
+        self.followers: dict[str, int] = {}  # How far each archive and roll-up of it has got, for good.
         self._scraps = 0  # How many of the last parts are small and free to be joined.
         self.redefine(table)
         for part in parts:
@@ -72,6 +75,12 @@ class Log:
         """The parts, which from now on only the holder of `rewriting` changes."""
         self._scraps = 0
         return self.parts.copy()
+
+    def skip_to(self, position: int) -> Change:
+        """Leave the positions below this one unused."""
+        self.seal()
+        self.end = max(self.end, position)
+        return journal.set_bounds(self.id, self.start, self.end, self.last_arrival)
 
     def parts_from(self, position: int) -> list[Part]:
         return self.parts[bisect_right(self.parts, position, key=lambda part: part.extent.end) :]

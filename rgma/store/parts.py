@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from rgma.model.hidden import POSITION
 from rgma.model.table import Table
 from rgma.store.chunk import Chunk, concat, no_columns
-from rgma.store.hidden import POSITION, Types, stored_types
 from rgma.store.positions import PositionSet
 from rgma.store.segment import Extent, Role, Segment
+from rgma.store.slots import Types, stored_types
 from rgma.store.versions import key_order, stamps
 from rgma.store.writer import group_rows, write_segment
 
@@ -32,6 +33,8 @@ class Tail:
     @property
     def nbytes(self) -> int:
         return self.chunk.nbytes
+
+    disk_bytes = nbytes
 
     def has(self, slot: str) -> bool:
         return self.chunk.has(slot)

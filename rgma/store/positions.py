@@ -1,6 +1,6 @@
 """A set of log positions, small enough for an erasure of a hundred million rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -9,8 +9,11 @@ _BLOCK = 1 << _BLOCK_BITS
 
 
 class PositionSet:
-    def __init__(self) -> None:
-        self._blocks: dict[int, np.ndarray] = {}
+    def __init__(self, packed: Mapping[int, bytes] = {}) -> None:
+        self._blocks = {
+            block: np.unpackbits(np.frombuffer(bits, np.uint8)).view(np.bool_)
+            for block, bits in packed.items()
+        }
 
     def __len__(self) -> int:
         return sum(int(np.count_nonzero(flags)) for flags in self._blocks.values())
@@ -30,10 +33,13 @@ class PositionSet:
 
     def any_between(self, first: int, end: int) -> bool:
         return any(
-            self._blocks[block][max(first - block * _BLOCK, 0) : end - block * _BLOCK].any()
-            for block in range(first >> _BLOCK_BITS, (end >> _BLOCK_BITS) + 1)
-            if block in self._blocks
+            flags[max(first - block * _BLOCK, 0) : end - block * _BLOCK].any()
+            for block, flags in self._blocks.items()
+            if first >> _BLOCK_BITS <= block <= end >> _BLOCK_BITS
         )
+
+    def packed(self) -> dict[int, bytes]:
+        return {block: np.packbits(flags).tobytes() for block, flags in self._blocks.items()}
 
 
 def _by_block(positions: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

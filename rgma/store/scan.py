@@ -2,26 +2,37 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Protocol
 
 import pyarrow as pa
 
 from rgma.language.literals import identifier, text_literal, typed_literal
+from rgma.model.hidden import ARRIVAL, POSITION, VERSION
 from rgma.model.table import Column, Table
 from rgma.store.chunk import Chunk
-from rgma.store.hidden import ORIGIN_POSITION, POSITION, TOMBSTONE, types_of
 from rgma.store.parts import Part, Tail
 from rgma.store.segment import Segment
+from rgma.store.slots import types_of
 from rgma.store.versions import version_sql
 
 _BATCH_ROWS = 122_880  # DuckDB gives each thread a whole batch.
 _BATCH_BYTES = 8 << 20
 
 
+class ArrowRows(Protocol):
+    """Rows that can be read any number of times."""
+
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
 class Scans:
     """The scans of one query, and the files and batches that they name."""
 
     def __init__(self) -> None:
-        self.tables: dict[str, pa.Table] = {}
+        self.tables: dict[str, ArrowRows] = {}
         self.segments: list[Segment] = []
         self._row_bytes = 1  # Of the widest rows.
 
@@ -30,8 +41,10 @@ class Scans:
         """How many rows of the result to take at a time."""
         return max(64, min(_BATCH_ROWS, _BATCH_BYTES // self._row_bytes))
 
-    def rows(self, parts: Sequence[Part], columns: Sequence[Column]) -> str:
-        """Every row of the parts, in their order."""
+    def rows(self, parts: Sequence[Part], columns: Sequence[Column], where: str = "") -> str:
+        """The rows of the parts, in their order."""
+        if where:
+            return f"SELECT * FROM ({self.rows(parts, columns)}) WHERE {where}"
         for part in parts:
             self._row_bytes = max(self._row_bytes, part.nbytes // max(len(part), 1))
         selects = []
@@ -52,23 +65,29 @@ class Scans:
             for chunk in chunks
             for start in range(0, len(chunk), _BATCH_ROWS)
         ]
+        return self.arrow(pa.Table.from_batches(batches, pa.schema(types)))
+
+    def arrow(self, rows: ArrowRows) -> str:
         name = f"rgma_memory_{len(self.tables)}"
-        self.tables[name] = pa.Table.from_batches(batches, pa.schema(types))
+        self.tables[name] = rows
         return f"SELECT * FROM temp.main.{name}"
 
-    def newest(self, parts: Sequence[Part], unique: int, table: Table, columns: Sequence[Column]) -> str:
+    def newest(
+        self, parts: Sequence[Part], unique: int, table: Table, columns: Sequence[Column], where: str = ""
+    ) -> str:
         """The latest version of each key. No key is twice in any one of the first `unique` parts."""
         if len(parts) <= min(unique, 1):
-            return self.rows(parts, columns)
+            return self.rows(parts, columns, where)
         keys = [table.by_slot[slot] for slot in table.key]
-        columns = list(dict.fromkeys([*columns, *keys, table.stamp, ORIGIN_POSITION, POSITION]))
+        columns = list(dict.fromkeys([*columns, *keys, table.stamp, *VERSION, ARRIVAL, POSITION]))
         base = max(parts[:unique], key=len, default=None)
-        if base is None or 4 * sum(map(len, parts)) > 5 * len(base):
-            return self._deduplicated(parts, table, columns)
+        if where or base is None or 4 * sum(map(len, parts)) > 5 * len(base):
+            return newest_sql(self.rows(parts, columns, where), table.key, version_sql(table))
         # Most rows are in one part. Probing it against the few others is cheaper than ranking them all.
         version = f"row({', '.join(version_sql(table))})"
         same_key = " AND ".join(f"b.{slot} = r.{slot}" for slot in table.key)
-        rest = self._deduplicated([part for part in parts if part is not base], table, columns)
+        others = self.rows([part for part in parts if part is not base], columns)
+        rest = newest_sql(others, table.key, version_sql(table))
         return f"""
             WITH b AS NOT MATERIALIZED (SELECT *, {version} AS v FROM ({self.rows([base], columns)})),
                  r AS NOT MATERIALIZED (SELECT *, {version} AS v FROM ({rest}))
@@ -76,16 +95,10 @@ class Scans:
             SELECT * EXCLUDE (v) FROM r ANTI JOIN b ON {same_key} AND b.v >= r.v
         """
 
-    def _deduplicated(self, parts: Sequence[Part], table: Table, columns: Sequence[Column]) -> str:
-        newest_first = ", ".join(f"{rank} DESC" for rank in version_sql(table))
-        return (
-            f"SELECT * FROM ({self.rows(parts, columns)}) "
-            f"QUALIFY row_number() OVER (PARTITION BY {', '.join(table.key)} ORDER BY {newest_first}) = 1"
-        )
 
-
-def has_tombstones(parts: Sequence[Part]) -> bool:
-    return any(part.has(TOMBSTONE.slot) for part in parts)
+def newest_sql(rows: str, key: Sequence[str], version: Sequence[str]) -> str:
+    window = f"PARTITION BY {', '.join(key)} ORDER BY {', '.join(f'{rank} DESC' for rank in version)}"
+    return f"SELECT * FROM ({rows}) QUALIFY row_number() OVER ({window}) = 1"
 
 
 def _files(segments: Sequence[Segment]) -> str:

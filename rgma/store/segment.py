@@ -4,6 +4,7 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ import pyarrow.parquet as pq
 import xxhash
 
 from rgma.model.errors import PermanentError
+from rgma.model.hidden import POSITION
 from rgma.store.chunk import Chunk, no_columns
-from rgma.store.hidden import POSITION
 
 _READ_BYTES = 16 << 20
 
@@ -77,6 +78,10 @@ class Segment:
     @property
     def nbytes(self) -> int:
         return self.entry.nbytes
+
+    @cached_property
+    def disk_bytes(self) -> int:
+        return self.path.stat().st_size if self.path.exists() else 0
 
     @property
     def extent(self) -> Extent:

@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from rgma.language.literals import typed_literal
+from rgma.model.hidden import HIDDEN, POSITION
 from rgma.model.table import Table
 from rgma.store.chunk import Chunk
 from rgma.store.duck import Duck
-from rgma.store.hidden import HIDDEN, POSITION
 from rgma.store.scan import Scans
 from rgma.store.segment import Role, Segment
 from rgma.store.versions import as_stamp

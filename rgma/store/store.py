@@ -1,10 +1,9 @@
 """The store's front: opens a data folder, and holds a `StoredTable` for each table."""
 
 import asyncio
-import secrets
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -24,9 +23,25 @@ from rgma.store.segment import Role, Segment
 from rgma.store.stored import StoredTable
 from rgma.store.upkeep import Upkeep
 
+_MOST_ROWS_PER_MICROSECOND = 128
+
 
 class Store:
-    def __init__(self, folder: Path, clock: Clock, *, query_memory_mb: int, latest_memory_mb: float) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        clock: Clock,
+        log_id: Callable[[str], str],
+        *,
+        query_memory_mb: int,
+        latest_memory_mb: float,
+        held_mb: float,
+    ) -> None:
+        self._log_id = log_id
+        self._most_held = int(held_mb * 2**20)
+        self._unclaimed: dict[
+            str, tuple[LogRecord, list[Part]]
+        ] = {}  # Logs of tables that the catalog lacks.
         self._segments = folder / "segments"
         self.scratch = folder / "scratch"
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -56,12 +71,21 @@ class Store:
                 stored = self._adopt(record, table, tails[record.id])
                 for orphan in set(stored.log.folder.glob("*.parquet")) - {file.path for file in stored.files}:
                     orphan.unlink()
+            else:
+                self._unclaimed[record.table_id] = record, tails[record.id]
         for table in definitions.values():
             raise PermanentError(
                 "corrupt",
                 f"The journal has no log for table {table.name}. Restore the whole folder from a backup.",
             )
-        self.upkeep.start()
+
+    async def leave_a_gap(self) -> None:
+        """For a folder that may be a restored copy: other nodes may know later positions as other rows.
+
+        The gap ends at a position taken from the time, far above any that an earlier copy can have used.
+        """
+        position = self.clock.now() * _MOST_ROWS_PER_MICROSECOND
+        await self.journal.commit([table.log.skip_to(position) for table in self.tables.values()])
 
     async def close(self) -> None:
         await self._committer.finish()
@@ -77,10 +101,17 @@ class Store:
         view = None
         if table.key:
             view = LatestView(log, files, record.latest_end, self.journal, self.cache, self._latest_budget)
-        stored = self.tables[table.id] = StoredTable(log, view, self.journal, self.clock, self.duck)
+        stored = self.tables[table.id] = StoredTable(
+            log, view, self.journal, self.clock, self.duck, self._most_held
+        )
         if view:
             log.watchers.add(partial(self.upkeep.follow, stored))
         return stored
+
+    def find(self, id: str) -> StoredTable:
+        if stored := self.tables.get(id):
+            return stored
+        raise PermanentError("unknown_table", "The table was dropped.")
 
     def __getitem__(self, table: Table) -> StoredTable:
         try:
@@ -89,9 +120,13 @@ class Store:
             raise PermanentError("unknown_table", f"Table {table.name} was dropped.") from None
 
     async def create(self, table: Table) -> None:
-        record = LogRecord(secrets.token_hex(8), table.id)
+        if unclaimed := self._unclaimed.pop(table.id, None):
+            self._adopt(unclaimed[0], table, unclaimed[1])
+        if table.id in self.tables:
+            return
+        record = LogRecord(self._log_id(table.id), table.id)
         with disk_errors():
-            (self._segments / record.id).mkdir()
+            (self._segments / record.id).mkdir(exist_ok=True)
             await asyncio.to_thread(sync_folder, self._segments)
         await self.journal.commit([journal.add_log(record)])
         self._adopt(record, table, [])
@@ -113,7 +148,12 @@ class Store:
                 stored.latest.clear()
 
     def append(
-        self, log: Log, payloads: Sequence[Payload], constants: Row, receipt: Receipt | None
+        self,
+        log: Log,
+        payloads: Sequence[Payload],
+        constants: Row,
+        also: Sequence[Change],
+        on_commit: Callable[[], None] | None = None,
     ) -> "asyncio.Future[None]":
         """Publish rows, all or none. The future is done once they are on disk."""
         if self.upkeep.is_behind:
@@ -121,7 +161,7 @@ class Store:
                 "busy", "Rows are arriving faster than the node can file them. Retry shortly."
             )
         done = asyncio.get_running_loop().create_future()
-        self._committer.submit(Write(log, payloads, constants, receipt, done))
+        self._committer.submit(Write(log, payloads, constants, also, done, on_commit))
         return done
 
     def recording(self, receipt: Receipt | None) -> list[Change]:

@@ -6,7 +6,7 @@ Whoever needs both locks takes the log's before the view's.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -14,8 +14,8 @@ from itertools import takewhile
 import numpy as np
 
 from rgma.model.clock import Clock
+from rgma.model.hidden import ORIGIN_LOG, ORIGIN_POSITION, POSITION, TOMBSTONE
 from rgma.store.duck import Duck
-from rgma.store.hidden import POSITION
 from rgma.store.journal import Change, Journal
 from rgma.store.latest import LatestView, State
 from rgma.store.log import Log
@@ -23,7 +23,7 @@ from rgma.store.parts import Part, rewrite
 from rgma.store.positions import PositionSet
 from rgma.store.segment import Role, Segment
 from rgma.store.spilled import merge_spilled
-from rgma.store.versions import unexpired
+from rgma.store.versions import origin, unexpired
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,7 @@ class StoredTable:
     _journal: Journal
     _clock: Clock
     _duck: Duck
+    _most_held: int  # Bytes of expired rows that may wait for followers.
 
     @property
     def files(self) -> list[Segment]:
@@ -55,6 +56,11 @@ class StoredTable:
         if log.parts[0].extent.last_arrival >= cutoff:
             return
         old = list(takewhile(lambda part: part.extent.last_arrival < cutoff, log.seal()))
+        taken, room = min(log.followers.values(), default=log.end), self._most_held
+        while old and old[-1].extent.end > taken and (room := room - old[-1].disk_bytes) >= 0:
+            old.pop()
+        if not old:
+            return
         start = old[-1].extent.end
         if self.latest and self.latest.saved_end < start:
             await self.save_latest()
@@ -92,6 +98,11 @@ class StoredTable:
             async with self.log.rewriting, view.changing:
                 await view.catch_up(0)
                 await view.save(replace(view.state, end=self.log.start))
+
+    async def copies_of(self, doomed: Mapping[int, PositionSet]) -> PositionSet:
+        """Where an archive has these rows, which are given by their origin log and position."""
+        parts = [*(self.latest.files if self.latest else ()), *self.log.parts]
+        return await asyncio.to_thread(_copies_of, parts, doomed)
 
     async def erase(self, doomed: PositionSet, also: Sequence[Change]) -> None:
         """Remove rows from every file. A key's newest remaining version becomes its latest."""
@@ -135,3 +146,16 @@ class StoredTable:
 
 def _holds_any(file: Segment, doomed: PositionSet) -> bool:
     return any(doomed.contains(chunk.positions()).any() for chunk in file.chunks([POSITION.slot]))
+
+
+def _copies_of(parts: Sequence[Part], doomed: Mapping[int, PositionSet]) -> PositionSet:
+    copies, slots = (
+        PositionSet(),
+        [column.slot for column in (POSITION, ORIGIN_LOG, ORIGIN_POSITION, TOMBSTONE)],
+    )
+    for chunk in (chunk.without_tombstones() for part in parts for chunk in part.chunks(slots)):
+        logs, positions = origin(chunk, ORIGIN_LOG), origin(chunk, ORIGIN_POSITION)
+        for log in doomed.keys() & set(np.unique(logs).tolist()):
+            rows = np.flatnonzero(logs == log)
+            copies.add(chunk.positions()[rows[doomed[log].contains(positions[rows])]])
+    return copies

@@ -8,28 +8,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rgma.bulk.types import arrow_type
+from rgma.model.hidden import ORIGIN, ORIGIN_POSITION, OWN, TOMBSTONE, value_sql
 from rgma.model.table import Column, Table
 from rgma.model.types import Kind
 from rgma.model.values import MICROSECOND_RANGE, NANOSECOND_RANGE
 from rgma.store.chunk import Chunk
-from rgma.store.hidden import ORIGIN_POSITION, POSITION
 
 
 def version_sql(table: Table) -> list[str]:
-    """Versions order by timestamp, then by arrival, which within a log is by position.
+    """Every node orders versions alike, so an archive picks the same winner as its source.
 
-    A tombstone borrows both from the row that it retires, so it lands just above that row and
-    below any version that the DELETE did not see.
+    A tombstone borrows the timestamp and origin of the row that it retires, so it lands just above
+    that row and below any version that the DELETE did not see.
     """
-    return [table.stamp.slot, f"coalesce({ORIGIN_POSITION.slot}, {POSITION.slot})", POSITION.slot]
+    return [table.stamp.slot, *map(value_sql, ORIGIN), f"{TOMBSTONE.slot} IS NOT NULL"]
 
 
 def _version_order(chunk: Chunk, table: Table) -> Iterator[np.ndarray]:
     """`version_sql`, as arrays."""
     yield stamps(chunk, table)
-    if chunk.has(ORIGIN_POSITION.slot):
-        yield np.asarray(pc.coalesce(chunk.column(ORIGIN_POSITION.slot, pa.int64()), chunk.positions()))
-    yield chunk.positions()
+    if not chunk.has(ORIGIN_POSITION.slot):  # Within one log, arrival never goes against position.
+        yield chunk.positions()
+        return
+    yield from (origin(chunk, column) for column in ORIGIN)
+    yield np.asarray(chunk.column(TOMBSTONE.slot, pa.bool_()).is_valid(), np.int64)
+
+
+def origin(chunk: Chunk, column: Column) -> np.ndarray:
+    """One of the ORIGIN columns."""
+    type = arrow_type(column.type)
+    values = chunk.column(column.slot, type)
+    if values.null_count:
+        own = chunk.column(OWN[column].slot, type)
+        values = own if values.null_count == len(values) else pc.coalesce(values, own)
+    return np.asarray(values.view(pa.int64()))
 
 
 def stamps(chunk: Chunk, table: Table) -> np.ndarray:

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rgma.model.hidden import HIDDEN
 from rgma.model.storage import disk_errors, sync_folder
 from rgma.model.table import Table
 from rgma.model.types import Kind
 from rgma.store.chunk import Chunk
-from rgma.store.hidden import HIDDEN
 from rgma.store.segment import Entry, Extent, FileColumn, Role, Segment, checksum
 from rgma.store.versions import stamps
 

@@ -7,5 +7,5 @@ CREATE TABLE consumers (
   caller     TEXT,       -- Who subscribed.
   client     TEXT,       -- The subscriber's address.
   started    TIMESTAMP,  -- When it began or resumed.
-  backlog    BIGINT      -- Rows of the table that it has yet to pass.
+  backlog    BIGINT      -- Rows of the table on that node that it has yet to pass.
 )

@@ -7,6 +7,6 @@ CREATE TABLE producers (
   caller        TEXT,       -- Who declared it.
   client        TEXT,       -- The address that it was declared from.
   declared      TIMESTAMP,  -- When its lease began.
-  lease_expires TIMESTAMP,  -- When it will be forgotten, unless it writes or renews.
+  lease_expires TIMESTAMP,  -- When it will be forgotten, unless it writes or renews; NULL if on demand.
   row_count     BIGINT      -- Rows published since it was declared.
 )

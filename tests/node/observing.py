@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from rgma.model.cursor import Cursor
+
 
 def eventually(check, seconds=15):
     deadline = time.monotonic() + seconds
@@ -74,6 +76,12 @@ class Subscriber:
         assert self.response.status == 200, self.response.read()
         self.cursor = cursor
         self.columns = self.message()["columns"]
+
+    @property
+    def log(self):
+        """The id of the node's log, which is also its folder's name."""
+        [log] = Cursor.parse(self.cursor).places
+        return log
 
     def message(self):
         line = self.response.readline()

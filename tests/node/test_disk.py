@@ -125,7 +125,7 @@ def test_a_segment_that_vanishes_under_a_running_node_is_named(node, create):
     node.sql("CHECKPOINT")
     assert node.value(f"SELECT max(n) FROM {t}") == 4999
     with Subscriber(node, f"SELECT n FROM {t}") as feed:
-        [segment] = (node.data / "segments" / feed.cursor.partition(".")[0]).iterdir()
+        [segment] = (node.data / "segments" / feed.log).iterdir()
     segment.unlink()
     reply = node.post(f"SELECT sum(n) FROM {t}")
     assert refusal(reply) == (500, "corrupt") and segment.name in reply.error["message"]

@@ -191,7 +191,7 @@ def test_falling_behind_retention_is_an_error(node, create):
     with Subscriber(node, f"SELECT n, pad FROM {t}") as feed:
         start = feed.cursor
         node.load(t, numbered(0, 40_000).append_column("pad", pa.repeat("x" * 1000, 40_000)))
-        folder = node.data / "segments" / start[:16]
+        folder = node.data / "segments" / feed.log
         assert folder.is_dir()
         eventually(lambda: not any(file.parent == folder for file in files(node)))
         rows, error = feed.until_error()

@@ -40,6 +40,9 @@ class ManualClock:
     def now(self):
         return self.time
 
+    def compare(self, elsewhere):
+        pass
+
 
 @contextmanager
 def node_on_a_thread(folder, clock):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
@@ -21,7 +22,7 @@ class QueryRecord:
     started: int
     finished: int | None = None
     state: str = "running"
-    rows: int | None = None
+    rows: int = 0
     error: str | None = None
 
 
@@ -36,10 +37,20 @@ class Activity:
         yield from self._finished
         yield from self._running.values()
 
-    def begin(self, principal: Principal, sql: str) -> QueryRecord:
+    @contextmanager
+    def recording(self, principal: Principal, sql: str) -> Iterator[QueryRecord]:
         record = QueryRecord(next(self._ids), principal, sql[:_LONGEST_SQL], self._clock.now())
         self._running[record.id] = record
-        return record
+        try:
+            yield record
+            record.state = "done"
+        except RgmaError as error:
+            record.state, record.error = "failed", str(error)
+            raise
+        finally:
+            record.finished = self._clock.now()
+            record.state = "cancelled" if record.state == "running" else record.state
+            self._finished.append(self._running.pop(record.id))
 
     def note(self, principal: Principal, sql: str, rows: int) -> None:
         """Record a query that took no time worth measuring."""
@@ -47,14 +58,3 @@ class Activity:
         self._finished.append(
             QueryRecord(next(self._ids), principal, sql[:_LONGEST_SQL], now, now, "done", rows)
         )
-
-    def finish(self, record: QueryRecord, outcome: int | BaseException) -> None:
-        """`outcome` is the number of rows, or what stopped the query."""
-        record.finished = self._clock.now()
-        if isinstance(outcome, int):
-            record.state, record.rows = "done", outcome
-        elif isinstance(outcome, RgmaError):
-            record.state, record.error = "failed", str(outcome)
-        else:
-            record.state = "cancelled"
-        self._finished.append(self._running.pop(record.id))

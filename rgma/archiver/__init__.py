@@ -1,0 +1,1 @@
+"""Secondary producers: archives, which copy rows, and roll-ups, which keep their aggregates."""

@@ -1,0 +1,178 @@
+"""One archive on this node: it follows each log of its table, or its upstream's one."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, nullcontext
+
+import numpy as np
+from msgspec.structs import replace
+
+from rgma.archiver.intake import Intake, Upstream
+from rgma.archiver.supply import TAKE, Copied, Stretch, Take, in_history
+from rgma.catalog.directory import Cover, State, log_id
+from rgma.catalog.membership import Membership
+from rgma.catalog.schema import Archive
+from rgma.model import spans
+from rgma.model.errors import RgmaError
+from rgma.model.hidden import ORIGIN_LOG, ORIGIN_POSITION, log_number
+from rgma.peer.link import PATIENCE
+from rgma.store.chunk import Chunk
+from rgma.store.staging import stage
+from rgma.store.store import Store
+from rgma.store.versions import origin
+
+# Any number of sources may each be asked for a little. Those that are far ahead take turns.
+_FEW_BYTES, _MANY_BYTES = 512 << 10, 32 << 20
+_PAUSE_SECONDS = 0.02  # Lets a trickle of rows gather, so that archiving costs its source little.
+_RETRY_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+class Archiver:
+    def __init__(
+        self, membership: Membership, store: Store, intake: Intake, turns: asyncio.Semaphore
+    ) -> None:
+        self._membership = membership
+        self._store = store
+        self._intake = intake
+        self._turns = turns
+        self._following: dict[tuple[str, str], asyncio.Task[None]] = {}  # By node and log.
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._archive: Archive | None = None
+        self._pausing = asyncio.Lock()
+
+    def follow(self, archive: Archive) -> None:
+        """Start or stop following logs, as the catalog now stands."""
+        self._archive, catalog = archive, self._membership.catalog
+        if archive.upstream:
+            nodes = [other.node for other in catalog.schema.archives.values() if other.id == archive.upstream]
+        else:
+            nodes = [
+                node.id
+                for node in catalog.directory.sources(archive.table_id)
+                if node.state in (State.UP, State.AWAY)
+            ]
+        wanted = {(node, log_id(node, archive.upstream or archive.table_id)) for node in nodes}
+        for source in self._following.keys() - wanted:
+            self._cancel(source)
+        if not self._pausing.locked():
+            for source in wanted - self._following.keys():
+                self._following[source] = asyncio.create_task(self._keep_following(archive, *source))
+
+    def _cancel(self, source: tuple[str, str]) -> None:
+        self._stopping.add(task := self._following.pop(source))
+        task.add_done_callback(self._stopping.discard)
+        task.cancel()
+
+    async def stop(self) -> None:
+        for source in list(self._following):
+            self._cancel(source)
+        await self._settle()
+
+    async def _settle(self) -> None:
+        if self._stopping:
+            await asyncio.wait(self._stopping)
+        await self._intake.settle()
+
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """No rows are on their way meanwhile, so none that has been erased at its source arrives later."""
+        try:
+            async with self._pausing:
+                await self.stop()
+                yield
+        finally:
+            if self._archive and not self._intake.log.dropped:
+                self.follow(self._archive)
+
+    async def _keep_following(self, archive: Archive, node: str, log: str) -> None:
+        complaint = None
+        while True:
+            try:
+                await self._settle()
+                await self._follow(archive, node, log)
+            except RgmaError as error:
+                if error.code == "stale":
+                    await self._membership.replication.try_to_catch_up(node)
+                    continue
+                if error.code not in (complaint, "unavailable"):
+                    name = self._membership.catalog.directory.nodes[node].name
+                    logger.warning("Archive %s cannot take rows from %s: %s", archive.name, name, error)
+                complaint = error.code
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _follow(self, archive: Archive, node: str, log: str) -> None:
+        intake, membership = self._intake, self._membership
+
+        def stored() -> int:
+            return (
+                intake.upstreams.get(log, Upstream()).position
+                if archive.upstream
+                else spans.end_of(intake.cover(log).spans)
+            )
+
+        async def take(position: int, most_bytes: int) -> Stretch:
+            request = Take(membership.catalog.schema_revision, archive.id, position, stored(), most_bytes)
+            patience = membership.patience_for(node, PATIENCE)
+            return await membership.network.call(node, TAKE, request, self._store_outlived, patience=patience)
+
+        while True:
+            stretch = await take(stored(), _FEW_BYTES)
+            async with self._turns if stretch.reached < stretch.end else nullcontext():
+                while stretch.reached < stretch.end:  # The next stretch comes while this one is stored.
+                    taking = asyncio.create_task(take(stretch.reached, _MANY_BYTES))
+                    try:
+                        await self._store_stretch(stretch, log if archive.upstream else None)
+                        stretch = await taking
+                    finally:
+                        if not taking.cancel() and not taking.cancelled():
+                            taking.exception()
+                await self._store_stretch(stretch, log if archive.upstream else None)
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _store_outlived(self, copied: Copied) -> None:
+        await self._commit(copied.chunk(), {}, {})
+
+    async def _store_stretch(self, stretch: Stretch, upstream: str | None) -> None:
+        intake, news, upstreams = self._intake, stretch.covers, {}
+        if upstream:
+            place = intake.upstreams.get(upstream, Upstream())
+            floors = {} if stretch.first > place.position else place.floors
+            if floors is not None:
+                floors = stretch.lowest | floors
+                news = {
+                    log: replace(
+                        cover, spans=spans.within(cover.spans, floors.get(log, spans.ENDLESS), spans.ENDLESS)
+                    )
+                    for log, cover in news.items()
+                }
+            upstreams[upstream] = Upstream(stretch.reached, floors)
+        chunk = stretch.copied.chunk() if stretch.copied else None
+        if chunk and upstream:
+            chunk = _less_known(chunk, {log: intake.cover(log) for log in stretch.lowest})
+        covers = {
+            log: replace(new, spans=spans.united([*intake.cover(log).spans, *new.spans]))
+            for log, new in news.items()
+        }
+        await self._commit(chunk, covers, upstreams)
+
+    async def _commit(
+        self, chunk: Chunk | None, covers: Mapping[str, Cover], upstreams: Mapping[str, Upstream]
+    ) -> None:
+        log, payloads = self._intake.log, []
+        if chunk:
+            payloads = await asyncio.to_thread(stage, log, log.table, [chunk.batch], self._store.cache)
+        await self._intake.commit(payloads, dict(chunk.constants) if chunk else {}, covers, upstreams)
+
+
+def _less_known(chunk: Chunk, covers: Mapping[str, Cover]) -> Chunk:
+    """An upstream that was restored from a backup, or that replaces another, sends some rows again."""
+    logs, positions = origin(chunk, ORIGIN_LOG), origin(chunk, ORIGIN_POSITION)
+    known = np.zeros(len(chunk), np.bool_)
+    for log, cover in covers.items():
+        for first, end in cover.spans:
+            known |= (logs == log_number(log)) & (first <= positions) & (positions < end)
+    known &= in_history(chunk)
+    return chunk.take(np.flatnonzero(~known)) if known.any() else chunk

@@ -1,0 +1,84 @@
+"""Runs the archives and roll-ups that the catalog gives this node, and supplies those of others."""
+
+import asyncio
+from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
+
+from rgma.archiver.archive import Archiver
+from rgma.archiver.intake import Intake
+from rgma.archiver.rollup import REDUCE, Reducing, Roller
+from rgma.archiver.supply import TAKE, Supply
+from rgma.catalog.directory import LogReport, Report
+from rgma.consumer.gathering import Federation
+from rgma.store.store import Store
+
+_LARGE_TRANSFERS = 2
+
+
+class Archivers:
+    def __init__(self, federation: Federation, store: Store) -> None:
+        self._federation = federation
+        self._membership = membership = federation.membership
+        self._store = store
+        self._intakes: dict[str, Intake] = {}  # By the id of an archive, or of a roll-up's states.
+        self._running: dict[str, Archiver | Roller] = {}
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._turns = asyncio.Semaphore(_LARGE_TRANSFERS)
+        membership.network.serve(TAKE, Supply(membership.replication, store, self._intakes).take)
+        membership.network.serve(REDUCE, Reducing(federation, store).reduce)
+
+    def start(self) -> None:
+        self._membership.catalog.watchers.add(self.refresh)
+        self.refresh()
+
+    async def stop(self) -> None:
+        self._membership.catalog.watchers.discard(self.refresh)
+        await asyncio.gather(*self._stopping, *(running.stop() for running in self._running.values()))
+
+    def paused(self, archive: str) -> AbstractAsyncContextManager[None]:
+        archiver = self._running[archive]
+        assert isinstance(archiver, Archiver)
+        return archiver.paused()
+
+    def report(self, ids: Collection[str] | None) -> Report:
+        logs = {}
+        for id in self._store.tables.keys() if ids is None else self._store.tables.keys() & ids:
+            log, intake = self._store.tables[id].log, self._intakes.get(id)
+            if log.end or intake:
+                logs[id] = LogReport(log.start, log.end, dict(intake.covers) if intake else {})
+        return Report(self._store.clock.now(), logs)
+
+    def refresh(self) -> None:
+        schema, me, store = self._membership.catalog.schema, self._membership.me.id, self._store
+        for id in self._running.keys() - schema.by_id.keys():
+            self._stopping.add(task := asyncio.create_task(self._running.pop(id).stop()))
+            task.add_done_callback(self._stopping.discard)
+            del self._intakes[id]
+            self._federation.sources.before_reading.pop(id, None)
+        followers: dict[str, list[str]] = {}
+        for archive in schema.archives.values():
+            followers.setdefault(archive.upstream or archive.table_id, []).append(archive.id)
+            if archive.node == me:
+                if archive.id not in self._running:
+                    self._running[archive.id] = Archiver(
+                        self._membership, store, self._intake(archive.id), self._turns
+                    )
+                if isinstance(archiver := self._running[archive.id], Archiver):
+                    archiver.follow(archive)
+        for view, rollup in schema.rollups():
+            followers.setdefault(rollup.source, []).append(rollup.states)
+            if rollup.node == me and rollup.states not in self._running:
+                roller = Roller(self._federation, store, self._intake(rollup.states), view, rollup)
+                self._running[rollup.states] = roller
+                self._federation.sources.before_reading[rollup.states] = roller.before_reading
+        for (
+            id,
+            stored,
+        ) in store.tables.items():  # Until a follower says how far it has got, it needs every row.
+            stored.log.followers = {
+                follower: stored.log.followers.get(follower, 0) for follower in followers.get(id, ())
+            }
+
+    def _intake(self, id: str) -> Intake:
+        self._intakes[id] = Intake(self._store, self._store.find(id).log)
+        return self._intakes[id]

@@ -1,0 +1,179 @@
+"""The nodes, and which tables each holds rows of."""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from functools import cached_property, lru_cache
+from itertools import combinations
+from typing import Any
+
+import msgspec
+import xxhash
+
+from rgma.model.overlap import either, may_overlap, pinned_values, restricted_to
+from rgma.model.predicate import ALWAYS, NEVER, Predicate, from_json
+from rgma.model.spans import Spans
+from rgma.model.table import Table
+
+_MOST_COMPARED_IN_PAIRS = 24
+
+
+@lru_cache(65_536)
+def log_id(node: str, stored: str) -> str:
+    """A node's log of a table or archive. A new data folder is a new node, and so has new logs."""
+    return xxhash.xxh3_64_hexdigest(f"{node}/{stored}".encode())[1:]
+
+
+class Cover(msgspec.Struct, frozen=True, array_like=True):
+    """How much of one source log an archive or roll-up has taken."""
+
+    spans: Spans = ()
+    source_end: int = 0  # Where that log ended,
+    heard: int = 0  # at this time.
+
+
+class LogReport(msgspec.Struct, frozen=True, array_like=True):
+    start: int = 0  # Rows below this position have expired.
+    end: int = 0
+    covers: dict[str, Cover] = {}  # By source log.
+
+
+class Report(msgspec.Struct, frozen=True):
+    """What a node had at some time, by the id of each table and archive."""
+
+    time: int
+    logs: dict[str, LogReport]
+
+    def of(self, stored: str) -> LogReport:
+        return self.logs.get(stored) or LogReport()
+
+
+class State(StrEnum):
+    UP = "up"
+    AWAY = "away"  # Its lease has lapsed.
+    LOST = "lost"  # A node with another data folder has taken its name.
+    FORGOTTEN = "forgotten"  # Its rows count only where archives have them.
+
+
+class Node(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    site: str | None = None
+    url: str | None = None  # None if it cannot be dialled.
+    parent: str | None = None  # None if it keeps the catalog.
+    outbound_only: bool = False
+    state: State = State.UP
+    last_seen: int | None = None  # These two are set once it is not up.
+    report: Report | None = None
+
+
+class Holding(msgspec.Struct, frozen=True):
+    """The predicates, by slot, that a node's rows of a table satisfy. None if it has no such rows."""
+
+    stored: list[Any] | None = None
+    on_demand: list[Any] | None = None
+
+
+class Holders:
+    """One table's holdings, indexed by the values that they pin, so a search reads only the matches."""
+
+    def __init__(self, table: Table, holdings: Mapping[str, Holding], known: "Holders | None") -> None:
+        self.table = table
+        self.holdings = dict(holdings)
+        unchanged = known.holdings if known and known.table is table else {}
+        self.predicates: dict[str, Predicate] = {
+            node: known.predicates[node] if known and unchanged.get(node) is holding else self._read(holding)
+            for node, holding in holdings.items()
+        }
+        self._indexes: dict[str, tuple[dict[Any, list[str]], list[str]]] = {}
+
+    def _read(self, holding: Holding) -> Predicate:
+        stored, made = (
+            NEVER if tree is None else from_json(tree, self.table, by_slot=True)
+            for tree in (holding.stored, holding.on_demand)
+        )
+        return stored if made is NEVER else either(stored, made)
+
+    def matching(self, wanted: Predicate) -> list[str]:
+        """The nodes that may have rows which match."""
+        nodes = list(self.predicates) if not (pins := pinned_values(wanted)) else None
+        for slot, values in pins.items():
+            by_value, loose = self._index(slot)
+            found = list(dict.fromkeys([*loose, *(node for v in values for node in by_value.get(v, ()))]))
+            nodes = found if nodes is None or len(found) < len(nodes) else nodes
+        assert nodes is not None
+        if wanted == ALWAYS:
+            return nodes
+        return [node for node in nodes if may_overlap(self.predicates[node], wanted)]
+
+    def _index(self, slot: str) -> tuple[dict[Any, list[str]], list[str]]:
+        """The nodes that allow each value of a column, and those that do not list its values."""
+        if slot not in self._indexes:
+            by_value, loose = self._indexes[slot] = {}, []
+            for node, predicate in self.predicates.items():
+                if (values := pinned_values(predicate).get(slot)) is None:
+                    loose.append(node)
+                for value in values or ():
+                    by_value.setdefault(value, []).append(node)
+        return self._indexes[slot]
+
+    def keep_keys_apart(self, nodes: list[str]) -> bool:
+        """Whether the predicates prove that no key is on two of these nodes."""
+        if len(nodes) <= 1 or self._is_partitioned:
+            return True
+        keys = (restricted_to(self.predicates[node], self.table.key) for node in nodes)
+        return len(nodes) <= _MOST_COMPARED_IN_PAIRS and not any(
+            may_overlap(a, b) for a, b in combinations(keys, 2)
+        )
+
+    @cached_property
+    def _is_partitioned(self) -> bool:
+        return any(
+            not loose and all(len(nodes) == 1 for nodes in by_value.values())
+            for by_value, loose in map(self._index, self.table.key)
+        )
+
+
+class Directory:
+    """Only the event loop changes or reads it."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.keeper: Node | None = None
+        self.holdings: dict[str, dict[str, Holding]] = {}  # By table, then node.
+        self._holders: dict[str, Holders] = {}
+        self._changed: set[str] = set()
+
+    def set_node(self, node: Node) -> None:
+        self.nodes[node.id] = node
+        if node.parent is None and node.state is State.UP:
+            self.keeper = node
+
+    def set_holding(self, table: str, node: str, holding: Holding | None) -> None:
+        if holding:
+            self.holdings.setdefault(table, {})[node] = holding
+        else:
+            self.holdings.get(table, {}).pop(node, None)
+        self._changed.add(table)
+
+    def holders(self, table: Table) -> Holders:
+        known = self._holders.get(table.id)
+        if known is None or known.table is not table or table.id in self._changed:
+            known = self._holders[table.id] = Holders(table, self.holdings.get(table.id, {}), known)
+            self._changed.discard(table.id)
+        return known
+
+    def sources(self, table: str) -> list[Node]:
+        """The nodes that rows of the table have been published to."""
+        holdings = self.holdings.get(table, {})
+        return [self.nodes[node] for node, holding in holdings.items() if holding.stored is not None]
+
+    def members(self) -> Iterator[Node]:
+        return (node for node in self.nodes.values() if node.state in (State.UP, State.AWAY))
+
+    def lineage(self, id: str | None) -> list[Node]:
+        """A node, its parent, and so on up."""
+        line: list[Node] = []
+        while id and (node := self.nodes.get(id)) and node not in line:
+            line.append(node)
+            id = node.parent
+        return line

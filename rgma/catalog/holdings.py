@@ -1,0 +1,64 @@
+"""Registers what this node holds, before it acknowledges a row."""
+
+import asyncio
+from collections.abc import Callable
+from functools import reduce
+
+from msgspec.structs import replace
+
+from rgma.catalog.catalog import holding_change
+from rgma.catalog.directory import Holding
+from rgma.catalog.replication import Replication
+from rgma.model.overlap import either, implies
+from rgma.model.predicate import ALWAYS, NEVER, Or, Predicate, from_json, to_json
+from rgma.model.table import Table
+
+_MOST_ALTERNATIVES = 64  # Past this, comparing predicates would cost more than asking the node.
+
+
+class Holdings:
+    def __init__(self, replication: Replication, node: str) -> None:
+        self._replication = replication
+        self._node = node
+        self._lock = asyncio.Lock()
+        self._wanted: dict[str, list[Predicate]] = {}
+        self._whole: set[str] = set()  # The tables whose holding admits any row.
+
+    def _current(self, table: str) -> Holding:
+        return self._replication.catalog.directory.holdings.get(table, {}).get(self._node) or Holding()
+
+    def _stored(self, table: Table) -> Predicate:
+        tree = self._current(table.id).stored
+        return NEVER if tree is None else from_json(tree, table, by_slot=True)
+
+    def admit_anything(self, table: Table) -> bool:
+        return table.id in self._whole
+
+    async def widen(self, table: Table, predicate: Predicate) -> None:
+        """Make the holding admit these rows too. Writers that wait together share one change."""
+        if self._current(table.id).stored is None or not implies(predicate, self._stored(table)):
+            self._wanted.setdefault(table.id, []).append(predicate)
+            async with self._lock:
+                wanted = [predicate, *self._wanted.pop(table.id, [])]
+                held = self._stored(table)
+                news = [p for p in dict.fromkeys(wanted) if held is NEVER or not implies(p, held)]
+                if news:
+                    stored = to_json(_union([held, *news]), by_slot=True)
+                    await self._change(table.id, replace(self._current(table.id), stored=stored))
+        if self._stored(table) == ALWAYS:
+            self._whole.add(table.id)
+
+    async def set_on_demand(self, table: str, predicates: Callable[[], list[Predicate]]) -> None:
+        async with self._lock:
+            tree = to_json(_union(current), by_slot=True) if (current := predicates()) else None
+            if tree != self._current(table).on_demand:
+                await self._change(table, replace(self._current(table), on_demand=tree))
+
+    async def _change(self, table: str, holding: Holding) -> None:
+        # After a lost reply the keeper's holding may be wider than this copy's, but no row rests on that.
+        await self._replication.commit(holding_change(table, self._node, holding))
+
+
+def _union(predicates: list[Predicate]) -> Predicate:
+    union = reduce(either, predicates)
+    return ALWAYS if isinstance(union, Or) and len(union.parts) > _MOST_ALTERNATIVES else union

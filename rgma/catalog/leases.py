@@ -1,0 +1,109 @@
+"""The keeper's side of membership: it admits nodes, hears their heartbeats and notes when those stop."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from rgma.catalog.catalog import Catalog, Changes, node_change
+from rgma.catalog.directory import LogReport, Node, Report, State
+from rgma.catalog.keyvalue import Revision
+from rgma.catalog.replication import BRIEF_PATIENCE
+from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+from rgma.peer.link import absent
+from rgma.peer.network import Caller, Network, Operation
+
+LEASE_SECONDS = 10
+
+logger = logging.getLogger(__name__)
+
+
+class Heartbeat(msgspec.Struct, frozen=True):
+    node: Node
+    report: Report
+    known: Revision
+
+
+HEARTBEAT = Operation[Heartbeat, None, tuple[Revision, Report]](
+    "heartbeat", Heartbeat, None, tuple[Revision, Report]
+)
+# What a node has now, of the tables and archives with these ids.
+SURVEY = Operation[list[str], None, Report]("survey", list[str], None, Report)
+# What these nodes last told the keeper.
+LAST_REPORTS = Operation[list[str], None, dict[str, Report]]("reports", list[str], None, dict[str, Report])
+
+
+class Leases:
+    def __init__(self, catalog: Catalog, network: Network, me: Node, report: Callable[[], Report]) -> None:
+        self._catalog = catalog
+        self._network = network
+        self._me = me
+        self._report = report
+        self._reports: dict[str, Report] = {}
+        self._silence: dict[str, int] = {}  # In ticks, so that a keeper that was frozen blames nobody.
+        network.serve(HEARTBEAT, self._on_heartbeat)
+        network.serve(LAST_REPORTS, self._on_last_reports)
+
+    async def admit(self, node: Node) -> None:
+        await self._catalog.write(lambda: self._admission(node))
+
+    def _admission(self, node: Node) -> Changes:
+        changes = {} if self._catalog.directory.nodes.get(node.id) == node else node_change(node)
+        for former in self._rivals(node):
+            changes |= node_change(self._absent(former, State.LOST))
+        return changes
+
+    def _rivals(self, node: Node) -> list[Node]:
+        return [
+            other
+            for other in self._catalog.directory.members()
+            if other.id != node.id
+            and (other.name.lower() == node.name.lower() or (other.parent is None and node.parent is None))
+        ]
+
+    def _absent(self, node: Node, state: State) -> Node:
+        report = self._reports.get(node.id, node.report)
+        seen = report.time if report else node.last_seen or self._report().time
+        return replace(node, state=state, last_seen=seen, report=report)
+
+    async def _on_heartbeat(self, beat: Heartbeat, _: Caller[None]) -> tuple[Revision, Report]:
+        node = beat.node
+        if not self._catalog.has_passed(beat.known):
+            raise absent("it has an older or another catalog")
+        if self._catalog.directory.nodes.get(node.id) != node:
+            for rival in self._rivals(node):
+                with suppress(TemporaryError):
+                    await self._network.call(rival.id, SURVEY, [], patience=BRIEF_PATIENCE)
+                    raise PermanentError(
+                        "conflict", f"A running node is already called {rival.name}. Give another --name."
+                    )
+            self._silence[node.id] = 0
+            await self.admit(node)
+        self._reports[node.id], self._silence[node.id] = beat.report, 0
+        own = self._report()
+        ends = {id: LogReport(log.start, log.end) for id, log in own.logs.items()}
+        return self._catalog.revision, Report(own.time, ends)
+
+    async def _on_last_reports(self, nodes: list[str], _: Caller[None]) -> dict[str, Report]:
+        return {node: self._reports[node] for node in nodes if node in self._reports}
+
+    async def keep(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            for node in self._catalog.directory.members():
+                self._silence[node.id] = self._silence.get(node.id, 0) + 1
+            try:
+                await self._catalog.write(self._lapses)
+            except RgmaError as error:
+                logger.error("Cannot record which nodes are away: %s", error)
+
+    def _lapses(self) -> Changes:
+        changes = self._admission(self._me)
+        for node in self._catalog.directory.members():
+            is_silent = self._silence.get(node.id, 0) > LEASE_SECONDS
+            if is_silent and node.state is State.UP and node.id != self._me.id:
+                changes = node_change(self._absent(node, State.AWAY)) | changes
+        return changes

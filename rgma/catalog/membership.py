@@ -1,0 +1,214 @@
+"""This node's place among the others: its link to its parent, its lease, and the way to each node."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rgma.catalog.catalog import Catalog
+from rgma.catalog.directory import Node, Report, State
+from rgma.catalog.keyvalue import Revision
+from rgma.catalog.leases import HEARTBEAT, LAST_REPORTS, SURVEY, Heartbeat, Leases
+from rgma.catalog.replication import BRIEF_PATIENCE, Replication
+from rgma.model.clock import Clock
+from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+from rgma.peer.link import PATIENCE, Link, RefusedError, absent
+from rgma.peer.network import Caller, Dial, Hop, Network, Operation
+
+_HEARTBEAT_SECONDS = 2
+_RETRY_SECONDS = 0.5
+_PATIENCE_WHEN_AWAY = 1.0
+
+logger = logging.getLogger(__name__)
+
+# A child gives its revision, and learns the address that its parent sees it at.
+_ADOPT = Operation[Revision, None, str]("adopt", Revision, None, str)
+
+
+@dataclass(frozen=True)
+class Identity:
+    node: Node
+    join: str | None  # The parent's URL. A node without one keeps the catalog.
+    port: int | None  # If it listens on every address, so that only its parent can tell its URL.
+
+
+class Membership:
+    def __init__(
+        self,
+        catalog: Catalog,
+        identity: Identity,
+        dial: Dial,
+        clock: Clock,
+        report: Callable[[Collection[str] | None], Report],
+    ) -> None:
+        self.me = identity.node
+        self.catalog = catalog
+        self.network = network = Network(self.me.id, dial, self._next_hop)
+        self.replication = Replication(catalog, network, is_keeper=identity.join is None)
+        self._identity = identity
+        self._clock = clock
+        self._report = report
+        self._leases = None if identity.join else Leases(catalog, network, self.me, lambda: report(None))
+        self._parent: Link | None = None
+        self._keepers_report: Report | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._reclaiming: asyncio.Task[None] | None = None
+        network.serve(_ADOPT, self._on_adopt)
+        network.serve(SURVEY, self._on_survey)
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self.catalog.directory.nodes) == 1 and self._leases is not None
+
+    @property
+    def confirmed(self) -> int:
+        """When this copy of the catalog was last known to be current."""
+        return max(
+            self._keepers_report.time if self._keepers_report else 0, self.catalog.revision.tag // 1000
+        )
+
+    async def start(self) -> None:
+        """A node that has joined before starts even while its parent is away."""
+        known = self.catalog.directory.nodes.get(self.me.id)
+        if self._leases:
+            await self._leases.admit(self.me)
+            self.catalog.watchers.add(self._reclaim)
+            self._task = asyncio.create_task(self._leases.keep())
+            return
+        has_joined = known is not None and known.parent is not None
+        if known and has_joined:
+            self.me = replace(self.me, parent=known.parent)
+        try:
+            async with asyncio.timeout(BRIEF_PATIENCE if has_joined else 3 * PATIENCE):
+                await self._join(patient=not has_joined)
+        except (RgmaError, TimeoutError) as error:
+            reason = str(error) or "it does not answer"
+            is_name_taken = isinstance(error, PermanentError) and self._parent is not None
+            if not has_joined or is_name_taken:
+                raise PermanentError("conflict", f"Cannot join {self._identity.join}: {reason}") from None
+        self._task = asyncio.create_task(self._stay_joined())
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        if self._parent:
+            with suppress(RgmaError):  # The last report tells whether archives have everything.
+                await self._beat(_PATIENCE_WHEN_AWAY)
+        self._parent = None
+        await self.network.close()
+
+    def _reclaim(self) -> None:
+        """After a child has given a lost catalog back, it does not yet name this node as its keeper."""
+        if self._leases and self.catalog.directory.keeper != self.me:
+            self._reclaiming = asyncio.create_task(self._leases.admit(self.me))
+
+    async def _join(self, *, patient: bool) -> None:
+        """A first start waits a while, as a cluster's nodes may all be starting at once."""
+        give_up = time.monotonic() + PATIENCE
+        while True:
+            try:
+                await self._link_to_parent()
+                return await self._beat(PATIENCE)
+            except RefusedError as error:
+                raise PermanentError(
+                    "unauthenticated", f"{error}. Set RGMA_JOIN_TOKEN to what `rgma token join` prints there."
+                ) from None
+            except TemporaryError:
+                if not patient or time.monotonic() > give_up:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _link_to_parent(self) -> None:
+        if self._parent and self._parent.is_open:
+            return
+        assert self._identity.join
+        self._parent = None
+        link, parent = await self.network.connect(self._identity.join)
+        try:
+            if self.me.id in (parent, *(node.id for node in self.catalog.directory.lineage(parent))):
+                raise PermanentError("conflict", "It is this node, or one that has joined this node.")
+            await self.replication.reconcile(link)
+            host = await self.network.call(link, _ADOPT, self.catalog.revision)
+        except BaseException:
+            link.close()
+            raise
+        self.me = replace(self.me, parent=parent)
+        if port := self._identity.port:
+            self.me = replace(self.me, url=f"http://{f'[{host}]' if ':' in host else host}:{port}")
+        self._parent = self.network.links[parent] = link
+
+    async def _beat(self, patience: float) -> None:
+        keeper = self.replication.keeper
+        beat = Heartbeat(self.me, self._report(None), self.catalog.revision)
+        revision, report = await self.network.call(keeper, HEARTBEAT, beat, patience=patience)
+        if not self.catalog.has_passed(revision):
+            await self.replication.catch_up(keeper, patience)
+        self._keepers_report = report
+        self._clock.compare(report.time)
+
+    async def _stay_joined(self) -> None:
+        complaint = None
+        while True:
+            try:
+                await self._join(patient=False)
+                complaint = None
+            except RgmaError as error:
+                if complaint != error.code:
+                    logger.warning(
+                        "Using this node's copy of the catalog. %s: %s", self._identity.join, error
+                    )
+                complaint = error.code
+            for _ in range(1 if complaint else int(_HEARTBEAT_SECONDS / _RETRY_SECONDS)):
+                await asyncio.sleep(_RETRY_SECONDS)
+                if not (self._parent and self._parent.is_open):
+                    break
+
+    async def _on_adopt(self, revision: Revision, child: Caller[None]) -> str:
+        assert child.link
+        self.network.links[child.node] = child.link
+        self.replication.add_child(child.link, revision)
+        return child.link.address
+
+    async def _on_survey(self, ids: list[str], _: Caller[None]) -> Report:
+        return self._report(ids)
+
+    def patience_for(self, node: str, usual: float) -> float:
+        state = self.catalog.directory.nodes[node].state
+        if state is State.UP or node == self.me.id:
+            return usual
+        if state is State.AWAY:
+            return min(usual, _PATIENCE_WHEN_AWAY)
+        raise absent("it has lost its data folder" if state is State.LOST else "it has been forgotten")
+
+    async def last_reports(
+        self, nodes: Collection[str], patience: float = BRIEF_PATIENCE
+    ) -> dict[str, Report]:
+        """The newest that is known of nodes that are away."""
+        directory = self.catalog.directory
+        reports = {node: report for node in nodes if (report := directory.nodes[node].report)}
+        if (keeper := self.replication.keeper) in nodes:
+            return reports | ({keeper: self._keepers_report} if self._keepers_report else {})
+        with suppress(TemporaryError):
+            reports |= await self.network.call(keeper, LAST_REPORTS, list(nodes), patience=patience)
+        return reports
+
+    def _next_hop(self, target: str) -> Hop:
+        """Straight there if no firewall is in the way, else along the links between parents and children."""
+        directory, upwards = self.catalog.directory, Hop(self.me.parent or target, None)
+        line = directory.lineage(target)
+        if is_below := self.me.id in (ids := [node.id for node in line]):
+            line = line[: ids.index(self.me.id)]
+        elif (
+            not line
+            or self.me.outbound_only
+            or any(n.outbound_only for n in directory.lineage(self.me.parent))
+        ):
+            return upwards
+        walls = [number for number, node in enumerate(line) if node.outbound_only]
+        gate = line[min(walls[-1] + 1, len(line) - 1)] if walls else line[0]
+        return Hop(gate.id, gate.url) if gate.url or is_below else upwards

@@ -1,0 +1,73 @@
+"""The part of another node's query that runs here."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from rgma.catalog.keyvalue import Revision
+from rgma.catalog.replication import Replication
+from rgma.consumer.activity import Activity
+from rgma.consumer.queries import Queries
+from rgma.consumer.routes import Routes
+from rgma.consumer.sources import Sources
+from rgma.consumer.terms import Asker
+from rgma.mediator.placement import Scope
+from rgma.mediator.plan import Mode
+from rgma.model.gaps import Gaps
+from rgma.peer.network import Caller, Operation
+
+
+class Piece(msgspec.Struct, frozen=True, array_like=True):
+    """A query of one table. It is planned and checked here like any user's."""
+
+    sql: str
+    mode: Mode
+    scope: Scope
+
+
+class Fragment(msgspec.Struct, frozen=True, array_like=True):
+    schema: Revision
+    pieces: list[Piece]
+    asker: Asker
+    now: int
+
+
+Batch = tuple[int, memoryview]  # Some rows of the piece with this number.
+
+
+class Answer(msgspec.Struct, frozen=True, array_like=True):
+    batches: list[Batch]  # Those that were not worth a message of their own.
+    gaps: Gaps
+
+
+FRAGMENT = Operation[Fragment, Batch, Answer]("fragment", Fragment, Batch, Answer)
+
+
+@dataclass(frozen=True)
+class Fragments:
+    replication: Replication
+    routes: Routes
+    sources: Sources
+    queries: Queries
+    activity: Activity
+
+    async def run(self, fragment: Fragment, caller: Caller[Batch]) -> Answer:
+        await self.replication.agree_on(fragment.schema, caller.node)
+        terms = fragment.asker.terms(";\n".join(piece.sql for piece in fragment.pieces))
+        plans = [(await self.routes.route(piece.sql, piece.mode)).plan for piece in fragment.pieces]
+        reads = [(plan.sources[0], piece.scope) for plan, piece in zip(plans, fragment.pieces, strict=True)]
+        answer = Answer([], terms.gaps)
+        with self.activity.recording(terms.principal, terms.sql) as record:
+            snapshots = await self.sources.snapshots(reads, terms, fragment.now)
+            for number, (plan, snapshot) in enumerate(zip(plans, snapshots, strict=True)):
+                async with self.queries.execution(fragment.now) as execution:
+                    rows = await execution.call(execution.start, plan, terms.parameters, [snapshot])
+                    if last := await rows.send(partial(_send, caller, number)):
+                        answer.batches.append((number, memoryview(last)))
+                record.rows += rows.count
+        return answer
+
+
+async def _send(caller: Caller[Batch], piece: int, data: bytes) -> None:
+    await caller.send((piece, memoryview(data)))

@@ -1,0 +1,205 @@
+"""One subscriber's reading of one of this node's logs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from rgma.bulk.types import arrow_type
+from rgma.consumer.channel import Piece, Router, Selection, split
+from rgma.consumer.feed import Feed, Member, check_retained
+from rgma.consumer.queries import shutting_down
+from rgma.consumer.recall import Recall
+from rgma.mediator.simple import Projection
+from rgma.model.cursor import Place
+from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+from rgma.model.formats import Format
+from rgma.model.hidden import ARRIVAL
+from rgma.model.predicate import And, Compare, Predicate
+from rgma.model.table import Table
+from rgma.store.log import Log
+from rgma.store.segment import Segment
+from rgma.store.store import Store
+from rgma.store.versions import as_stamp
+
+HEARTBEAT_SECONDS = 5
+
+
+def cut_batches(batch: pa.RecordBatch, bounds: Sequence[int]) -> list[Piece]:
+    return [batch.slice(start, end - start) for start, end in pairwise(bounds)]
+
+
+@dataclass(frozen=True)
+class Interest:
+    """Which rows a subscriber wants, and in what form."""
+
+    table: Table
+    projection: Projection
+    predicate: Predicate
+    replays: bool  # It begins with the stored rows,
+    since: int  # but not those from before this time,
+    by_stamp: bool  # to judge by their timestamp, or else their arrival.
+    format: Format | None = None  # None leaves the rows as Arrow batches.
+    cut: Any = cut_batches
+
+    def selection(self) -> tuple[Selection, Any]:
+        column, value, rest = split(self.predicate, self.table.key)
+        return Selection(self.projection, rest, column, self.format, self.cut), value
+
+    def replayed(self, selection: Selection) -> Selection:
+        table = self.table
+        since = (
+            Compare(table.stamp, ">=", as_stamp(self.since, table))
+            if self.by_stamp
+            else Compare(ARRIVAL, ">=", self.since)
+        )
+        return (
+            replace(selection, predicate=And((selection.predicate, since)))
+            if self.since or self.by_stamp
+            else selection
+        )
+
+
+class Reader:
+    def __init__(self, feed: Feed, interest: Interest, place: Place, recall: Recall | None) -> None:
+        self.log = feed.log
+        self.member = Member(*interest.selection(), place.position)
+        self._feed = feed
+        self._interest = interest
+        self._replay_end = place.replay_end
+        self._recall = recall
+        self._was_sent_away = False
+        self._ended_by: RgmaError | None = None
+        self._checked: Table | None = None
+
+    @property
+    def place(self) -> Place:
+        """After the pieces in the member's mailbox."""
+        return Place(self.member.position, self._replay_end)
+
+    def end(self, reason: RgmaError) -> None:
+        self._ended_by = reason
+        self.member.wake()
+
+    async def fill(self, until: float) -> None:
+        """Take one step towards the next rows."""
+        feed, member = self._feed, self.member
+        may_join, self._was_sent_away = not self._was_sent_away, False
+        if member.position < self._replay_end:
+            await self._read_alone(self._interest.replayed(member.selection), self._replay_end)
+        elif member.cohort or (may_join and feed.try_join(member)):
+            await self.wait(until)
+            self._was_sent_away = member.cohort is None
+        else:
+            await self._read_alone(member.selection, self.log.end)
+
+    async def wait(self, until: float) -> None:
+        loop, member = asyncio.get_running_loop(), self.member
+        member.waiter = loop.create_future()
+        timer = loop.call_at(until + 0.001, member.wake)
+        try:
+            await member.waiter
+        finally:
+            timer.cancel()
+
+    async def _read_alone(self, selection: Selection, end: int) -> None:
+        member, router = self.member, Router(selection, [self.member.value])
+        if self._recall and member.position < min(self.log.start, self._replay_end):
+            member.put(*await self._recall.read(router, self.log.id, member.position, self.log.start))
+        else:
+            [routed], position = await self._feed.read([router], member.position, end, alone=True)
+            member.put([piece for _, piece in routed], position)
+
+    def check(self) -> None:
+        log = self.log
+        log.check_alive()
+        if self._ended_by:
+            raise self._ended_by
+        if log.table is self._checked:
+            return
+        self._checked = log.table
+        for column in self.member.selection.columns:
+            if log.types.get(column.slot) != arrow_type(column.type):
+                raise PermanentError(
+                    "conflict",
+                    f"Column {column.name} of {log.table.name} was dropped or changed its type. "
+                    "Subscribe again from your last cursor.",
+                )
+
+
+class Readers:
+    """Those of this node's subscribers, and those that other nodes read through."""
+
+    def __init__(self, store: Store, most: int) -> None:
+        self._store = store
+        self._most = most
+        self._open: set[Reader] = set()
+        self._feeds: dict[Log, Feed] = {}
+
+    def close(self) -> None:
+        self._most = 0
+        for reader in self._open:
+            reader.end(shutting_down())
+
+    @asynccontextmanager
+    async def open(
+        self, interest: Interest, place: Place | None, recall: Recall | None
+    ) -> AsyncIterator[Reader]:
+        """Without a `place`, from the first row that the interest's `since` allows."""
+        log = self._store[interest.table].log
+        place = _checked(place, log, recall) if place else self._first_place(log, interest, recall)
+        if not self._most:
+            raise shutting_down()
+        if len(self._open) >= self._most:
+            raise TemporaryError(
+                "busy", f"The node has the {self._most:,} subscriptions that limits.subscriptions allows."
+            )
+        if log not in self._feeds:
+            self._feeds[log] = Feed(log, self._store.cache)
+            log.watchers.add(self._feeds[log].on_change)
+        feed = self._feeds[log]
+        self._open.add(reader := Reader(feed, interest, place, recall))
+        feed.members.add(reader.member)
+        try:
+            yield reader
+        finally:
+            self._open.remove(reader)
+            reader.member.leave()
+            feed.members.remove(reader.member)
+            if not feed.members:
+                log.watchers.discard(self._feeds.pop(log).on_change)
+
+    def _first_place(self, log: Log, interest: Interest, recall: Recall | None) -> Place:
+        if recall:
+            return Place(0, log.end)
+        cutoff = self._store.clock.now() - log.table.history if log.table.history else 0
+        cutoff = cutoff if interest.by_stamp else max(cutoff, interest.since)
+        wanted = (
+            part.extent.first
+            for part in log.parts
+            if part.extent.last_arrival >= cutoff
+            and not (
+                interest.by_stamp and isinstance(part, Segment) and part.entry.newest_stamp < interest.since
+            )
+        )
+        return Place(next(wanted, log.end), log.end)
+
+
+def foreign_cursor(table: Table) -> PermanentError:
+    return PermanentError(
+        "cursor_expired",
+        f"The cursor is not from this {table.name}: it is another table's, or the table or its data "
+        "folder has been replaced. Subscribe again without a cursor.",
+    )
+
+
+def _checked(place: Place, log: Log, recall: Recall | None) -> Place:
+    if max(place) > log.end:
+        raise foreign_cursor(log.table)
+    if not (recall and place.position < place.replay_end):
+        check_retained(log, place.position)
+    return place

@@ -1,0 +1,27 @@
+"""The plans for the current schema."""
+
+import asyncio
+
+from rgma.catalog.catalog import Catalog
+from rgma.mediator.mediator import Mediator, Route
+from rgma.mediator.plan import Mode, Plan
+
+
+class Routes:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._mediator = Mediator(catalog.schema)
+
+    @property
+    def mediator(self) -> Mediator:
+        if self._mediator.schema is not self._catalog.schema:
+            self._mediator = Mediator(self._catalog.schema)
+        return self._mediator
+
+    async def route(self, sql: str, mode: Mode | None = None) -> Route:
+        mediator = self.mediator
+        return mediator.known(sql, mode) or await asyncio.to_thread(mediator.route, sql, mode)
+
+
+async def spread(route: Route, unreduced: frozenset[int] = frozenset()) -> Plan:
+    return route.spread.get(unreduced) or await asyncio.to_thread(route.plan_spread, unreduced)

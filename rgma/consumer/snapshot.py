@@ -1,0 +1,129 @@
+"""A source's rows at one moment, and the SQL that scans them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from rgma.consumer.spool import Joined, Spool
+from rgma.language.literals import identifier, typed_literal
+from rgma.mediator.aggregates import STATE
+from rgma.mediator.plan import Mode, Source
+from rgma.model.hidden import ORIGIN, OUTLIVED, OWN, TOMBSTONE, VERSION, value_sql
+from rgma.model.table import LRT, TIMESTAMP, Column, Table
+from rgma.store.chunk import Chunk
+from rgma.store.parts import Part, Tail
+from rgma.store.scan import Scans, newest_sql
+from rgma.store.segment import Extent, Segment
+from rgma.store.versions import as_stamp
+
+Shape = Sequence[tuple[str, str]]  # Names and types of columns.
+
+
+class Scannable(Protocol):
+    @property
+    def source(self) -> Source: ...
+
+    def scan(self, scans: Scans, now: int, since: int | None) -> str:
+        """The source's rows, with the names that the query knows them by."""
+
+    def emptied(self) -> "Scannable": ...
+
+
+@dataclass(frozen=True)
+class Filter:
+    sql: str
+    columns: Collection[Column]  # That it names, by slot.
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """This node's own. Holding one keeps its files on disk."""
+
+    source: Source
+    parts: Sequence[Part]
+    unique: int = 0  # How many of the parts belong to the latest view.
+    filters: Sequence[Filter] = ()  # They apply before a key's latest row is chosen.
+
+    def emptied(self) -> "Snapshot":
+        return Snapshot(self.source, [])
+
+    def scan(self, scans: Scans, now: int, since: int | None) -> str:
+        table, mode, parts = self.source.table, self.source.mode, self.parts
+        is_newest = mode in (Mode.LATEST, Mode.VERSIONS)
+        tests: dict[Column, str] = {}
+        if since is not None:
+            parts = [p for p in parts if not isinstance(p, Segment) or p.entry.newest_stamp >= since]
+            tests[table.stamp] = f">= {typed_literal(as_stamp(since, table), table.stamp.type)}"
+        if is_newest and table.latest is not None:
+            tests[table.stamp] = f"> {typed_literal(as_stamp(now - table.latest, table), table.stamp.type)}"
+        for flag in {Mode.VERSIONS: (), Mode.HISTORY: (TOMBSTONE, OUTLIVED)}.get(mode, (TOMBSTONE,)):
+            if any(part.has(flag.slot) for part in parts):
+                tests[flag] = "IS NULL"
+        filtered_by = (column for filter in self.filters for column in filter.columns)
+        columns = list(dict.fromkeys([*stored_columns(self.source), *tests, *filtered_by]))
+        first = " AND ".join(filter.sql for filter in self.filters)
+        rows = (
+            scans.newest(parts, self.unique, table, columns, first)
+            if is_newest
+            else scans.rows(parts, columns, first)
+        )
+        named = (f"{_value(c, table)} AS {identifier(c.name)}" for c in (*table.columns, *self.source.hidden))
+        where = " AND ".join(f"{column.slot} {test}" for column, test in tests.items())
+        return f"SELECT {', '.join(named)} FROM ({rows}){where and f' WHERE {where}'}"
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """From any number of nodes. A column that the query does not use is NULL in their replies."""
+
+    source: Source
+    here: Sequence[Snapshot] = ()
+    replies: Sequence[Spool] = ()
+    are_versions: bool = False
+    shape: Shape = field(default=())  # Of a reduced source's replies.
+
+    def emptied(self) -> "Gathered":
+        return Gathered(self.source, shape=self.shape)
+
+    def scan(self, scans: Scans, now: int, since: int | None) -> str:
+        source = self.source
+        nothing = Snapshot(with_versions(source) if self.are_versions else source, [])
+        selects = [snapshot.scan(scans, now, since) for snapshot in self.here or [nothing]]
+        if states := [(name, type) for name, type in self.shape if name.startswith(STATE)]:
+            selects.append(
+                f"SELECT {', '.join(f'NULL::{type} AS {name}' for name, type in states)} WHERE false"
+            )
+        if replies := [reply for reply in self.replies if reply.rows]:
+            # Arrow has no HUGEINT, which is what sums of integers are.
+            casts = ", ".join(f"{name}::{type} AS {name}" for name, type in states)
+            selects.append(f"SELECT *{casts and f' REPLACE ({casts})'} FROM ({scans.arrow(Joined(replies))})")
+        rows = " UNION ALL BY NAME ".join(f"({select})" for select in selects)
+        if not self.are_versions:
+            return rows
+        table = source.table
+        order = [*(column.name for column in (TIMESTAMP, *ORIGIN)), f"{TOMBSTONE.name} IS NOT NULL"]
+        newest = newest_sql(rows, [identifier(table.by_slot[slot].name) for slot in table.key], order)
+        named = ", ".join(identifier(column.name) for column in (*table.columns, *source.hidden))
+        return f"SELECT {named} FROM ({newest}) WHERE {TOMBSTONE.name} IS NULL"
+
+
+def with_versions(source: Source) -> Source:
+    hidden = tuple(dict.fromkeys([*source.hidden, TIMESTAMP, *VERSION]))
+    return replace(source, mode=Mode.VERSIONS, hidden=hidden)
+
+
+def of_chunks(source: Source, chunks: Sequence[Chunk]) -> Snapshot:
+    return Snapshot(source, [Tail(chunk, Extent()) for chunk in chunks])
+
+
+def stored_columns(source: Source) -> list[Column]:
+    """What a source's columns are made from."""
+    hidden = [source.table.stamp if column in (TIMESTAMP, LRT) else column for column in source.hidden]
+    return list(dict.fromkeys([*source.table.columns, *hidden, *(OWN[c] for c in hidden if c in OWN)]))
+
+
+def _value(column: Column, table: Table) -> str:
+    if column is LRT:
+        expiry = f"{table.stamp.slot} + to_microseconds({table.latest})"
+        return expiry if table.latest else typed_literal(None, LRT.type)
+    return table.stamp.slot if column is TIMESTAMP else value_sql(column)

@@ -1,0 +1,255 @@
+"""A subscription's rows from other nodes.
+
+Each node that may have wanted rows is tapped by one long call, which is made again from the last
+place whenever it breaks. The catalog tells of new nodes.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from rgma.bulk.ipc import from_ipc
+from rgma.catalog.directory import Node, State, log_id
+from rgma.catalog.keyvalue import Revision
+from rgma.catalog.membership import Membership
+from rgma.consumer.channel import Piece, Router
+from rgma.consumer.feed import MAILBOX_BYTES
+from rgma.consumer.reader import Interest
+from rgma.consumer.recall import Recall
+from rgma.consumer.terms import Asker, Terms
+from rgma.model.cursor import Place
+from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+from rgma.model.predicate import to_json
+from rgma.model.spans import ENDLESS
+from rgma.peer.link import PATIENCE
+from rgma.peer.network import Operation
+
+_RETRY_SECONDS = 0.25
+
+
+class Start(StrEnum):
+    """Where a log is read from."""
+
+    PLACE = "place"  # With no place, from the first row since the subscription began.
+    END = "end"
+    FIRST = "first"  # Its rows have only now become of interest, so none that has expired was wanted.
+
+
+class Follow(msgspec.Struct, frozen=True):
+    """An `Interest`, by slots."""
+
+    schema: Revision
+    asker: Asker
+    table: str
+    columns: list[str]
+    predicate: list[Any]
+    replays: bool
+    since: int
+    by_stamp: bool
+    place: Place | None
+    start: Start
+
+
+Rows = tuple[Place, memoryview | None]  # Some rows or none, and the place after them.
+
+FOLLOW = Operation[Follow, Rows, None]("follow", Follow, Rows, None)
+
+
+class Arrival(NamedTuple):
+    log: str
+    place: Place
+    pieces: list[Piece]
+
+
+class _Tap:
+    def __init__(self, node: str, log: str, place: Place | None, start: Start) -> None:
+        self.node, self.log, self.place, self.start = node, log, place, start
+        self.pieces: list[Piece] = []  # Not yet taken. `place` is after them.
+        self.nbytes = 0
+        self.has_room, self.has_tried = asyncio.Event(), asyncio.Event()
+        self.trouble: str | None = None
+        self.task: asyncio.Task[None]
+
+
+class Taps:
+    def __init__(
+        self,
+        membership: Membership,
+        interest: Interest,
+        terms: Terms,
+        places: dict[str, Place | None],
+        recall_from: Callable[[Node], Recall | None],
+    ) -> None:
+        """`places` are the subscriber's own. A new log is added there, but only the subscriber moves them."""
+        self.wake: Callable[[], None] = lambda: None
+        self.failure: RgmaError | None = None
+        self._membership = membership
+        self._interest, self._terms, self._places = interest, terms, places
+        self._recall_from = recall_from
+        self._taps: dict[str, _Tap] = {}
+        self._ready: dict[_Tap, None] = {}  # Those with arrivals, in turn.
+
+    def __bool__(self) -> bool:
+        return bool(self._taps)
+
+    @property
+    def missing(self) -> Mapping[str, str]:
+        nodes = self._membership.catalog.directory.nodes
+        return {nodes[tap.node].name: tap.trouble for tap in self._taps.values() if tap.trouble}
+
+    async def start(self) -> None:
+        """Fix a new subscriber's place in each log whose node answers."""
+        self._tap_holders(None, Start.PLACE if self._interest.replays else Start.END)
+        self._membership.catalog.watchers.add(self._on_catalog)
+        waits = [asyncio.create_task(tap.has_tried.wait()) for tap in self._taps.values()]
+        try:
+            if waits:
+                await asyncio.wait(waits, timeout=self._terms.wait_for_others())
+        finally:
+            for wait in waits:
+                wait.cancel()
+        for tap in self._taps.values():
+            if not tap.has_tried.is_set():  # Its end would now be too late a place.
+                tap.task.cancel()
+                tap.has_tried.set()
+                tap.trouble, tap.task = (
+                    "it did not answer within the timeout",
+                    asyncio.create_task(self._run(tap)),
+                )
+        if self.failure:
+            raise self.failure
+
+    def resume(self) -> None:
+        self._tap_holders(Place(0), Start.PLACE)
+        self._membership.catalog.watchers.add(self._on_catalog)
+
+    def close(self) -> None:
+        self._membership.catalog.watchers.discard(self._on_catalog)
+        for tap in self._taps.values():
+            tap.task.cancel()
+
+    def will_bring(self, log: str) -> bool:
+        return any(
+            tap.log == log and (tap in self._ready or not tap.task.done()) for tap in self._taps.values()
+        )
+
+    def has_arrivals(self, only: str | None) -> bool:
+        return any(only in (None, tap.log) for tap in self._ready)
+
+    def take(self, only: str | None) -> Arrival | None:
+        """All that one log has brought, or that the log `only` has."""
+        tap = next((tap for tap in self._ready if only in (None, tap.log)), None)
+        if tap is None:
+            return None
+        del self._ready[tap]
+        assert tap.place
+        arrival, tap.pieces, tap.nbytes = Arrival(tap.log, tap.place, tap.pieces), [], 0
+        tap.has_room.set()
+        return arrival
+
+    def _on_catalog(self) -> None:
+        self._tap_holders(Place(0), Start.FIRST)
+
+    def _tap_holders(self, first_place: Place | None, start: Start) -> None:
+        catalog, interest = self._membership.catalog, self._interest
+        if (table := catalog.schema.by_id.get(interest.table.id)) is None:
+            return
+        holders, named = catalog.directory.holders(table), self._terms.producers
+        for id in holders.matching(interest.predicate):
+            node = catalog.directory.nodes[id]
+            if (
+                id == self._membership.me.id
+                or holders.holdings[id].stored is None
+                or (named and node.name not in named)
+            ):
+                continue
+            if (tap := self._taps.get(id)) is None:
+                log = log_id(id, table.id)
+                is_new = log not in self._places
+                place = self._places.setdefault(log, first_place)
+                tap = self._taps[id] = _Tap(id, log, place, start if is_new else Start.PLACE)
+            elif not tap.task.done() or node.state is State.FORGOTTEN:
+                continue
+            tap.task = asyncio.create_task(self._run(tap))
+
+    async def _run(self, tap: _Tap) -> None:
+        try:
+            while not await self._read(tap):
+                self.wake()
+                tap.has_tried.set()
+                await asyncio.sleep(_RETRY_SECONDS)
+            tap.trouble = None
+        except PermanentError as error:
+            self.failure = error
+        self.wake()
+        tap.has_tried.set()
+
+    async def _read(self, tap: _Tap) -> bool:
+        """Says whether the log has ended for good."""
+        membership, interest = self._membership, self._interest
+        node = membership.catalog.directory.nodes[tap.node]
+
+        async def receive(rows: Rows) -> None:
+            place, data = rows
+            pieces = []
+            if data:
+                batch = pa.RecordBatch.from_arrays(from_ipc(data).columns, schema=interest.projection.schema)
+                pieces = interest.cut(batch, [0, len(batch)])
+            await self._deliver(tap, place, pieces)
+
+        try:
+            if node.state is State.FORGOTTEN:
+                await self._read_archived(tap, node)
+                return True
+            follow = Follow(
+                membership.catalog.schema_revision,
+                self._terms.asker(),
+                interest.table.id,
+                interest.projection.slots,
+                to_json(interest.predicate, by_slot=True),
+                interest.replays,
+                interest.since,
+                interest.by_stamp,
+                tap.place,
+                Start.PLACE if tap.has_tried.is_set() else tap.start,
+            )
+            patience = membership.patience_for(tap.node, PATIENCE)
+            await membership.network.call(tap.node, FOLLOW, follow, receive, patience=patience)
+        except TemporaryError as error:
+            if error.code == "stale":
+                await membership.replication.try_to_catch_up(tap.node)
+            tap.trouble = error.message.rstrip(".")
+        return False
+
+    async def _read_archived(self, tap: _Tap, node: Node) -> None:
+        tap.trouble = None
+        tap.has_tried.set()
+        place = tap.place or (Place(0, ENDLESS) if self._interest.replays else None)
+        if place and (recall := self._recall_from(node)):
+            selection, value = self._interest.selection()
+            position = place.position
+            while position < ENDLESS:
+                is_replay = position < place.replay_end
+                router = Router(self._interest.replayed(selection) if is_replay else selection, [value])
+                pieces, position = await recall.read(
+                    router, tap.log, position, place.replay_end if is_replay else ENDLESS
+                )
+                if pieces:
+                    await self._deliver(tap, Place(position, place.replay_end), pieces)
+
+    async def _deliver(self, tap: _Tap, place: Place, pieces: list[Piece]) -> None:
+        if not (pieces or tap.pieces):
+            self._places[tap.log] = place
+        tap.place, tap.trouble = place, None
+        tap.has_tried.set()
+        tap.pieces += pieces
+        tap.nbytes += sum(piece.nbytes + 256 for piece in pieces)
+        self._ready[tap] = None
+        self.wake()
+        if tap.nbytes > MAILBOX_BYTES:
+            tap.has_room.clear()
+            await tap.has_room.wait()

@@ -1,0 +1,49 @@
+"""On whose behalf a query runs, and what answer they will take."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from rgma.language.literals import Parameter, parameter_from_json, parameter_to_json
+from rgma.model.caller import Principal
+from rgma.model.gaps import Gaps
+
+_SHARE_OF_TIME_LEFT = 0.8
+
+
+@dataclass(slots=True)
+class Terms:
+    principal: Principal
+    sql: str = ""
+    parameters: Sequence[Parameter] = ()
+    timeout: float | None = None
+    partial: bool = False
+    fresh: bool = False
+    producers: list[str] | None = None
+    is_passed_on: bool = False  # By an archiver's or a child's query, so it goes no further whole.
+    deadline: float | None = None  # By the event loop's time, if there is a timeout.
+    gaps: Gaps = field(default_factory=Gaps)  # Set before the first row.
+
+    def wait_for_others(self) -> float | None:
+        """Seconds that another node may take, so that there is time left to answer without it."""
+        if self.deadline is None:
+            return None
+        return (self.deadline - asyncio.get_running_loop().time()) * _SHARE_OF_TIME_LEFT
+
+    def asker(self) -> "Asker":
+        principal, parameters = self.principal, [parameter_to_json(value) for value in self.parameters]
+        return Asker(principal.name, principal.address, msgspec.json.encode(parameters))
+
+
+class Asker(msgspec.Struct, frozen=True, array_like=True):
+    """What another node needs of the terms."""
+
+    name: str
+    address: str
+    parameters: bytes  # As JSON, which has integers of any size.
+
+    def terms(self, sql: str) -> Terms:
+        parameters = [parameter_from_json(value, 0) for value in msgspec.json.decode(self.parameters)]
+        return Terms(Principal(self.name, self.address), sql, parameters)

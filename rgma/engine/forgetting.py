@@ -1,0 +1,99 @@
+"""Gives up a node that will not return."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from rgma.catalog.catalog import node_change
+from rgma.catalog.changes import without
+from rgma.catalog.directory import Node, State
+from rgma.catalog.leases import SURVEY
+from rgma.catalog.replication import BRIEF_PATIENCE
+from rgma.catalog.schema import Schema
+from rgma.consumer.gathering import Federation, Gathering
+from rgma.consumer.terms import Terms
+from rgma.language.literals import qualified
+from rgma.model.caller import Principal
+from rgma.model.clock import Clock
+from rgma.model.errors import PermanentError, TemporaryError, quoted
+from rgma.model.table import Table
+from rgma.store.journal import Reply
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    federation: Federation
+    clock: Clock
+
+    async def forget(self, principal: Principal, name: str, *, force: bool) -> Reply:
+        membership = self.federation.membership
+        await membership.replication.try_to_catch_up()
+        nodes = await self._named(name)
+        catalog, ids = membership.catalog, {node.id for node in nodes}
+        reports = await membership.last_reports(ids)
+        lost = [
+            loss
+            for table in catalog.schema.tables.values()
+            for loss in await self._losses(principal, nodes, table)
+        ]
+        lost += [f"roll-up {view.name}" for view, rollup in catalog.schema.rollups() if rollup.node in ids]
+        if lost and not force:
+            raise PermanentError(
+                "conflict", f"Forgetting {name} would lose {'; '.join(lost)}. To go ahead, add --force."
+            )
+        changes = catalog.changes_to(_without_hosted(catalog.schema, ids))
+        for node in nodes:
+            changes |= node_change(
+                msgspec.structs.replace(node, state=State.FORGOTTEN, report=reports.get(node.id))
+            )
+        await membership.replication.commit(changes, catalog.schema_revision)
+        return {"forgotten": nodes[0].name, "lost": lost}
+
+    async def _named(self, name: str) -> list[Node]:
+        """If a node has returned with an empty folder, its name stands for what it was before."""
+        membership = self.federation.membership
+        named = [
+            node for node in membership.catalog.directory.nodes.values() if node.name.lower() == name.lower()
+        ]
+        if former := [node for node in named if node.state is State.LOST]:
+            return former
+        for node in (node for node in named if node.state is not State.FORGOTTEN):
+            with suppress(TemporaryError):
+                await membership.network.call(
+                    node.id, SURVEY, [], patience=membership.patience_for(node.id, BRIEF_PATIENCE)
+                )
+                raise PermanentError("conflict", f"Node {node.name} is running. Stop it first.")
+            return [node]
+        raise PermanentError("not_found", f"There is no node {quoted(name)}. rgma.nodes lists them.")
+
+    async def _losses(self, principal: Principal, nodes: list[Node], table: Table) -> list[str]:
+        """What would be lost is what a query would miss without these nodes."""
+        catalog, ids = self.federation.membership.catalog, {node.id for node in nodes}
+        hosted = [archive for archive, _ in catalog.schema.archives_of(table).values() if archive.node in ids]
+        if table.internal or not (hosted or ids & {node.id for node in catalog.directory.sources(table.id)}):
+            return []
+        readings = {"history": f"history({qualified(table.name)})"} | (
+            {"latest rows": qualified(table.name)} if table.key else {}
+        )
+        missed = []
+        for what, source in readings.items():
+            gathering = Gathering(self.federation, terms := Terms(principal), self.clock.now(), dry=True)
+            gathering.facts.absent |= dict.fromkeys(ids, "it is to be forgotten")
+            await gathering.run(f"FROM {source}")
+            if nodes[0].name in terms.gaps.missing:
+                missed.append(what)
+        return [f"its part of the {' and '.join(missed)} of {table.name}"] if missed else []
+
+
+def _without_hosted(schema: Schema, nodes: set[str]) -> Schema:
+    """Less the archives and roll-ups of these nodes. An archive of such an archive takes over its source."""
+    gone = {archive.id: archive for archive in schema.archives.values() if archive.node in nodes}
+    archives = {}
+    for name, archive in schema.archives.items():
+        while archive.upstream in gone:
+            archive = replace(archive, upstream=gone[archive.upstream].upstream)
+        archives[name] = archive
+    names = {archive.name.folded for archive in gone.values()}
+    names |= {view.name.folded for view, rollup in schema.rollups() if rollup.node in nodes}
+    return without(replace(schema, archives=archives), names)

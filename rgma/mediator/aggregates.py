@@ -1,0 +1,186 @@
+"""Splits a grouping SELECT into a partial step for each node, and a final step. Roll-ups use it too.
+
+The final step is the SELECT itself, with each aggregate replaced by one that merges partial states.
+So that its groups and names mean what they did, a partial row keeps the columns that they are made
+from: for `time_bucket(…, ts)`, any one `ts` of the bucket.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rgma.language import tree
+from rgma.language.functions import AGGREGATES
+from rgma.language.literals import identifier
+from rgma.language.tree import Node
+from rgma.mediator.references import Reference
+from rgma.model.table import Column
+
+STATE = "rgma_state_"
+
+
+class _Rule(NamedTuple):
+    arguments: int
+    partials: tuple[str, ...]  # Of the arguments.
+    final: str  # Of the partials.
+
+
+def _same(function: str) -> _Rule:
+    return _Rule(1, (f"{function}({{0}})",), f"{function}({{0}})")
+
+
+def _at_extreme(extreme: str) -> _Rule:
+    partials = f"arg_{extreme}({{0}}, {{1}})", f"{extreme}(CASE WHEN {{0}} IS NOT NULL THEN {{1}} END)"
+    return _Rule(2, partials, f"arg_{extreme}({{0}}, {{1}})")
+
+
+def _spread(lost_degrees: int, then: str = "") -> _Rule:
+    """Merges counts, means and variances in pairs, since sums of squares would cancel."""
+    step, count = "(rgma_b.mean - rgma_a.mean)", "(rgma_a.n + rgma_b.n)"
+    merged = (
+        f"struct_pack(n := {count}, mean := rgma_a.mean + {step} * rgma_b.n / {count}, "
+        f"squares := rgma_a.squares + rgma_b.squares + {step} ^ 2 * rgma_a.n * rgma_b.n / {count})"
+    )
+    states = "list(struct_pack(n := {0}, mean := {1}, squares := {2} * {0})) FILTER ({0} > 0)"
+    squares = f"struct_extract(list_reduce({states}, lambda rgma_a, rgma_b: {merged}), 'squares')"
+    final = f"{then}({squares} / nullif(sum({{0}}) - {lost_degrees}, 0))"
+    return _Rule(1, ("count({0})", "avg({0})", "var_pop({0})"), final)
+
+
+_TOTAL = "CAST(coalesce(sum({0}), 0) AS BIGINT)"
+RULES = {
+    "count_star": _Rule(0, ("count(*)",), _TOTAL),
+    "count": _Rule(1, ("count({0})",), _TOTAL),
+    **dict.fromkeys(("count_if", "countif"), _Rule(1, ("count_if({0})",), "sum({0})")),
+    **dict.fromkeys(("avg", "mean"), _Rule(1, ("sum({0})", "count({0})"), "sum({0}) / sum({1})")),
+    **{
+        name: _same(name)
+        for name in ("sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")
+    },
+    **dict.fromkeys(("arg_min", "argmin", "min_by"), _at_extreme("min")),
+    **dict.fromkeys(("arg_max", "argmax", "max_by"), _at_extreme("max")),
+    **dict.fromkeys(("var_samp", "variance"), _spread(1)),
+    **dict.fromkeys(("stddev_samp", "stddev"), _spread(1, "sqrt")),
+    "var_pop": _spread(0),
+    "stddev_pop": _spread(0, "sqrt"),
+}
+
+
+class CannotSplitError(Exception):
+    """Says what is in the way."""
+
+
+def split_aggregates(reference: Reference) -> str:
+    """Give the partial step's SQL, and turn the SELECT into the final step. If it raises, nothing changed."""
+    select, nodes = reference.select, list(reference.after_where())
+    if not reference.is_alone:
+        raise CannotSplitError("it must read one table, under a condition on that table's row")
+    if any(
+        node.get("class") in ("SUBQUERY", "STAR", "POSITIONAL_REFERENCE")
+        for node in nodes
+        if not _is_order_by_all(node)
+    ):
+        raise CannotSplitError("it has a subquery or a *")
+    calls = [node for node in nodes if _is_aggregate(node)]
+    keys = groups(reference)
+    if not calls and not keys:
+        raise CannotSplitError("it has no aggregate")
+    # A DISTINCT aggregate stays as it is, over rows that are also grouped by all that it reads.
+    keys += [part for call in calls if call["distinct"] for part in _expressions_in(call)]
+    states: dict[str, str] = {}
+    finals = [(call, _final(call, reference, states)) for call in calls if not call["distinct"]]
+    grouping, carried = _grouping(keys, reference)
+    items = [*carried, *(f"{partial} AS {name}" for partial, name in states.items())] or [
+        f"count(*) AS {STATE}0"
+    ]
+    sql = f"{reference.query(items)} GROUP BY {', '.join(grouping) or '()'} HAVING count(*) > 0"
+    for item in select["select_list"]:
+        if not item["alias"] and any(map(_is_aggregate, tree.walk(item))):
+            item["alias"] = tree.expression_text(item)
+    for call, final in finals:
+        tree.overwrite(call, tree.parse_expression(final))
+    select["where_clause"] = None
+    return sql
+
+
+def groups(reference: Reference) -> list[Node]:
+    """The expressions that a SELECT groups by, or that a plain SELECT DISTINCT keeps apart."""
+    select = reference.select
+    items = select["select_list"]
+    if select["aggregate_handling"] == "FORCE_AGGREGATES":
+        for item in items:
+            if any(map(_is_aggregate, tree.walk(item))) and any(
+                map(reference.column, _outside_aggregates(item))
+            ):
+                raise CannotSplitError("under GROUP BY ALL, an item has both a column and an aggregate")
+        return [item for item in items if not any(map(_is_aggregate, tree.walk(item)))]
+    if select["group_expressions"] or select["having"] or any(map(_is_aggregate, reference.after_where())):
+        return [
+            key if reference.column(key) else reference.item_meant_by(key) or key
+            for key in select["group_expressions"]
+        ]
+    modifiers = {modifier["type"]: modifier for modifier in select["modifiers"]}
+    distinct = modifiers.get("DISTINCT_MODIFIER")
+    if not distinct or distinct["distinct_on_targets"] or select["qualify"]:
+        return []
+    orders = [order["expression"] for order in modifiers.get("ORDER_MODIFIER", {}).get("orders", ())]
+    return [*items, *(key for key in orders if not (reference.item_meant_by(key) or _is_order_by_all(key)))]
+
+
+def _grouping(keys: list[Node], reference: Reference) -> tuple[list[str], list[str]]:
+    """What the partial step groups by, and the items that carry those columns."""
+    whole: set[Column] = set()
+    sampled: dict[str, Column] = {}
+    for key in keys:
+        if (columns := reference.columns_in(key)) is None:
+            raise CannotSplitError(f"a node cannot work out {tree.expression_text(key)} from one row")
+        if reference.column(key) or len(columns) > 1:
+            whole |= columns
+        elif columns:
+            sampled[tree.expression_text(key)] = columns.pop()
+    alias = identifier(reference.node["alias"])
+    grouping, carried = [text for text, column in sampled.items() if column not in whole], []
+    for column in reference.by_name.values():
+        name = identifier(column.name)
+        if column in whole:
+            grouping.append(f"{alias}.{name}")
+            carried.append(name)
+        elif column in sampled.values():
+            carried.append(f"first({name}) AS {name}")
+    return grouping, carried
+
+
+def _final(call: Node, reference: Reference, states: dict[str, str]) -> str:
+    """Adds the partial aggregates that it needs to `states`, with their names."""
+    *qualifier, name = call["qualified_name"]["path"]
+    rule, arguments = RULES.get(name.lower()), call["arguments"]
+    is_plain = not (qualifier or call["order_bys"]["orders"] or call["export_state"])
+    if not (rule and is_plain and len(arguments) == rule.arguments) or any(a["name"] for a in arguments):
+        raise CannotSplitError(f"{tree.expression_text(call)} cannot be put together from parts")
+    for part in _expressions_in(call):
+        if reference.columns_in(part) is None:
+            raise CannotSplitError(f"a node cannot work out {tree.expression_text(part)} from one row")
+    texts = [tree.expression_text(argument["expression"]) for argument in arguments]
+    only = f" FILTER (WHERE {tree.expression_text(call['filter'])})" if call["filter"] else ""
+    partials = (partial.format(*texts) + only for partial in rule.partials)
+    return rule.final.format(*[states.setdefault(partial, f"{STATE}{len(states)}") for partial in partials])
+
+
+def _is_aggregate(node: Node) -> bool:
+    return node.get("class") == "FUNCTION" and node["function_name"].lower() in AGGREGATES
+
+
+def _is_order_by_all(node: Node) -> bool:
+    """It parses as a COLUMNS(*) that is nowhere in the text."""
+    return node.get("class") == "STAR" and node["columns"] and not node.get("query_location_length")
+
+
+def _expressions_in(call: Node) -> list[Node]:
+    parts = [part["expression"] for part in (*call["arguments"], *call["order_bys"]["orders"])]
+    return [*parts, *filter(None, [call["filter"]])]
+
+
+def _outside_aggregates(node: Node) -> Iterator[Node]:
+    if not _is_aggregate(node):
+        yield node
+        for child in tree.children(node):
+            yield from _outside_aggregates(child)

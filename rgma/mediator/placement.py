@@ -1,0 +1,306 @@
+"""Which nodes are asked for a source's rows, so that each row comes once, and what it means if one is away.
+
+Archives come first in a history. Each serves what it has, less what earlier ones have taken, and
+the sources supply the rest. Latest rows come from their sources, and from an archive only in place
+of a source: a version that comes twice does no harm.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from rgma.catalog.directory import Cover, Directory, Node, Report, State, log_id
+from rgma.catalog.schema import Archive, Schema
+from rgma.mediator.plan import Mode, Source
+from rgma.model import spans
+from rgma.model.clock import MINUTE
+from rgma.model.errors import PermanentError, quoted
+from rgma.model.gaps import Gaps
+from rgma.model.overlap import implies, may_overlap, restricted_to
+from rgma.model.predicate import And, Or, Predicate, columns_of, matches, to_json
+from rgma.model.spans import ENDLESS, Spans
+
+_FURTHEST_AHEAD = 10 * MINUTE
+
+
+class Scope(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Which of a node's rows of a table it serves. By default, those that were published to it."""
+
+    archive: str | None = None  # Those of this archive instead,
+    below: int | None = None  # as it was when its log ended here.
+    taken: dict[str, dict[str, Spans]] = {}  # Less those that these archives have, by their origin log.
+    producers: list[str] | None = None  # Only those of these nodes or producers.
+    measure: list[Any] | None = None  # With on-demand producers' rows, for which this is the filter.
+
+
+OWN_ROWS = Scope()
+
+
+@dataclass(slots=True)
+class Facts:
+    """What a query has learnt of other nodes. Placing notes what else it needs to know, in `wanted`."""
+
+    absent: dict[str, str] = field(default_factory=dict)  # With the reason.
+    reports: dict[str, Report | None] = field(default_factory=dict)  # Current, or an absent node's last.
+    wanted: set[str] = field(default_factory=set)
+
+    def report(self, node: str) -> Report | None:
+        if node not in self.reports:
+            self.wanted.add(node)
+        return self.reports.get(node)
+
+
+@dataclass(slots=True)
+class Placement:
+    asks: list[tuple[str, Scope]] = field(default_factory=list)
+    is_exact: bool = True  # No key is in two replies, so a node can tell alone which of its rows count.
+    gaps: Gaps = field(default_factory=Gaps)
+    notes: dict[str, str] = field(default_factory=dict)  # Why some nodes that have rows are not asked.
+
+
+@dataclass(frozen=True, slots=True)
+class Placer:
+    schema: Schema
+    directory: Directory
+    facts: Facts
+    me: str
+    now: int
+    producers: list[str] | None
+
+    def place(self, source: Source, wanted: Predicate) -> Placement:
+        if source.table.on_demand:
+            return self._on_demand(source, wanted)
+        return _Stored(self, source, wanted).placement
+
+    def why_away(self, node: Node) -> str | None:
+        return "it has lost its data folder" if node.state is State.LOST else self.facts.absent.get(node.id)
+
+    def is_named(self, node: Node) -> bool:
+        return not self.producers or any(name.partition("/")[0] == node.name for name in self.producers)
+
+    def check_producers(self) -> None:
+        known = {node.name for node in self.directory.nodes.values()}
+        for name in {name.partition("/")[0] for name in self.producers or ()} - known:
+            raise PermanentError("not_found", f"There is no node {quoted(name)}. rgma.nodes lists them.")
+
+    def _on_demand(self, source: Source, wanted: Predicate) -> Placement:
+        if not source.table.per_node:
+            return Placement([(self.me, OWN_ROWS)])
+        placement, slot = Placement(), source.table.column("node").slot
+        on_name = restricted_to(wanted, [slot])
+        for node in filter(self.is_named, self.directory.members()):
+            if not matches(on_name, {slot: node.name}):
+                placement.notes[node.id] = "the query asks for other nodes"
+            elif not (reason := self.why_away(node)):
+                placement.asks.append((node.id, OWN_ROWS))
+            elif node.last_seen:
+                placement.gaps.note(node.name, node.last_seen)
+            else:
+                placement.gaps.missing[node.name] = reason
+        return placement
+
+    def archiver_for(self, reads: Sequence[tuple[Source, Predicate]]) -> str | None:
+        """A node with archives of all these rows. This one, for choice."""
+        nodes: set[str] | None = None
+        for source, wanted in reads:
+            archives = self.schema.archives_of(source.table).values()
+            having = {archive.node for archive, predicate in archives if implies(wanted, predicate)}
+            nodes = having if nodes is None else nodes & having
+        if not nodes or not any(source.mode is Mode.HISTORY for source, _ in reads):
+            return None
+        present = [node for node in nodes if self.directory.nodes[node].state is State.UP]
+        return min(
+            set(present) - self.facts.absent.keys(), key=lambda node: (node != self.me, node), default=None
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _Copy:
+    """An archive that may have wanted rows."""
+
+    archive: Archive
+    predicate: Predicate
+    node: Node
+
+
+def _keeps_as_long(period: int | None, other: int | None) -> bool:
+    return period is None or (other is not None and period >= other)
+
+
+class _Stored:
+    def __init__(self, placer: Placer, source: Source, wanted: Predicate) -> None:
+        self.placement = Placement()
+        self._placer, self._source, self._all_wanted = placer, source, wanted
+        self._table = table = source.table
+        self._is_latest = source.mode is Mode.LATEST
+        # A producer of site = 'RAL' may have the newer row of a host that moved, so latest rows prune by key.
+        self._wanted = restricted_to(wanted, table.key) if self._is_latest else wanted
+        self._holders = placer.directory.holders(table)
+        self._nodes = [
+            node
+            for node in map(placer.directory.nodes.__getitem__, self._holders.matching(self._wanted))
+            if placer.is_named(node)
+            and (source.is_current or self._holders.holdings[node.id].stored is not None)
+        ]
+        copies = self._copies()
+        self._present = [copy for copy in copies if not placer.why_away(copy.node)]
+        self._taken: dict[str, dict[str, Spans]] = {}
+        if not self._is_latest:
+            self._ask_archives_first()
+        for node in self._nodes:
+            self._ask_source(node)
+        for copy in copies:
+            if reason := placer.why_away(copy.node):
+                self._do_without_archive(copy, reason)
+        if self._is_latest and self.placement.is_exact:
+            self.placement.is_exact = self._holders.keep_keys_apart([node for node, _ in self.placement.asks])
+
+    def _copies(self) -> list[_Copy]:
+        placer, key = self._placer, set(self._table.key)
+        if not (archives := placer.schema.archives_of(self._table)) or (self._is_latest and placer.producers):
+            return []
+        copies = [
+            _Copy(archive, predicate, placer.directory.nodes[archive.node])
+            for archive, predicate in archives.values()
+            if may_overlap(predicate, self._wanted)
+            and not (self._is_latest and any(column.slot not in key for column in columns_of(predicate)))
+        ]
+        return sorted(copies, key=lambda c: (c.node.id != placer.me, not implies(self._wanted, c.predicate)))
+
+    def _covers(self, copy: _Copy) -> dict[str, Cover]:
+        report = self._placer.facts.report(copy.node.id)
+        return report.of(copy.archive.id).covers if report else {}
+
+    def _cover(self, copy: _Copy, node: Node) -> Cover:
+        return self._covers(copy).get(log_id(node.id, self._table.id)) or Cover()
+
+    def _includes(self, copy: _Copy, other: _Copy) -> bool:
+        """Whether one archive keeps every wanted row that another does, of the positions that it covers."""
+        return _keeps_as_long(copy.archive.history, other.archive.history) and implies(
+            And((other.predicate, self._wanted)), copy.predicate
+        )
+
+    def _ask_archives_first(self) -> None:
+        placer, asked = self._placer, list[_Copy]()
+        for copy in self._present:
+            if self._source.mode is Mode.STORED:
+                self.placement.asks.append((copy.node.id, Scope(copy.archive.id)))
+                continue
+            held = {log: cover.spans for log, cover in self._covers(copy).items()}
+            if any(
+                self._includes(first, copy) and _within(held, self._taken[first.archive.id])
+                for first in asked
+            ):
+                self.placement.notes[copy.node.id] = f"another archive has the rows of {copy.archive.name}"
+            elif report := placer.facts.report(copy.node.id):
+                scope = Scope(
+                    copy.archive.id, report.of(copy.archive.id).end, dict(self._taken), placer.producers
+                )
+                self.placement.asks.append((copy.node.id, scope))
+                self._taken[copy.archive.id] = held
+                asked.append(copy)
+
+    def _ask_source(self, node: Node) -> None:
+        holding = self._holders.holdings[node.id]
+        if node.state is State.FORGOTTEN:
+            if self._is_latest:
+                self._ask_for_latest([copy for copy in self._present if self._cover(copy, node).spans])
+        elif reason := self._placer.why_away(node):
+            self._do_without_source(node, reason)
+        elif self._taken or self._placer.producers or holding.on_demand is not None:
+            log = log_id(node.id, self._table.id)
+            taken = {archive: {log: held.get(log, ())} for archive, held in self._taken.items()}
+            measure = None
+            if self._source.is_current and holding.on_demand is not None:
+                # Only where no other version of a key can take the place of one that is left out.
+                is_only = len(self._nodes) == 1 and holding.stored is None
+                measure = to_json(self._all_wanted if is_only else self._wanted, by_slot=True)
+            self.placement.asks.append((node.id, Scope(None, None, taken, self._placer.producers, measure)))
+        else:
+            self.placement.asks.append((node.id, OWN_ROWS))
+
+    def _ask_for_latest(self, copies: list[_Copy]) -> None:
+        for copy in copies:
+            self.placement.is_exact = False
+            if (ask := (copy.node.id, Scope(copy.archive.id))) not in self.placement.asks:
+                self.placement.asks.append(ask)
+
+    def _do_without_source(self, node: Node, reason: str) -> None:
+        placement, holding = self.placement, self._holders.holdings[node.id]
+        is_measured = self._source.is_current and holding.on_demand is not None
+        if self._source.mode is Mode.STORED or (is_measured and not node.last_seen):
+            placement.gaps.missing[node.name] = reason
+        elif node.last_seen and (holding.stored is None or self._has_expired(node.last_seen)):
+            placement.gaps.note(node.name, node.last_seen)
+            placement.notes[node.id] = "its lease has lapsed, and it has no stored rows left"
+        elif as_of := self._archived_as_of(node):
+            placement.gaps.note(node.name, as_of)
+            placement.notes[node.id] = "it is away, and archives have all that it last reported"
+        else:
+            placement.gaps.missing[node.name] = reason
+
+    def _has_expired(self, last_seen: int) -> bool:
+        table = self._table
+        if self._is_latest:
+            return table.latest is not None and last_seen + table.latest + _FURTHEST_AHEAD < self._placer.now
+        periods = [table.history, *(a.history for a, _ in self._placer.schema.archives_of(table).values())]
+        return all(period is not None and last_seen + period < self._placer.now for period in periods)
+
+    def _archived_as_of(self, node: Node) -> int | None:
+        """When the node was last heard from, if archives have all the wanted rows that it had then."""
+        if not self._present:
+            return None
+        covers = [(copy, self._cover(copy, node)) for copy in self._present]
+        report = self._placer.facts.report(node.id)
+        reported = report.of(self._table.id) if report else None
+        heard = [(cover.heard, cover.source_end) for _, cover in covers]
+        time = max([*heard, (report.time, 0)] if report else heard)[0]
+        end = max([*(end for _, end in heard), reported.end if reported else 0])
+
+        def has_all(copy: _Copy, held: Spans) -> bool:
+            if self._is_latest:
+                return spans.end_of(held) >= end
+            start = reported.start if reported else held[0][0] if held else 0
+            return _keeps_as_long(copy.archive.history, self._table.history) and spans.contain(
+                held, start, end
+            )
+
+        whole = [copy for copy, cover in covers if has_all(copy, cover.spans)]
+        held = And((self._holders.predicates[node.id], self._wanted))
+        if not whole or not implies(held, Or(tuple(copy.predicate for copy in whole))):
+            return None
+        if self._is_latest:
+            self._ask_for_latest(whole)
+        return time
+
+    def _do_without_archive(self, copy: _Copy, reason: str) -> None:
+        if self._source.mode is Mode.STORED or any(self._is_only_in(copy, node) for node in self._nodes):
+            self.placement.gaps.missing[copy.node.name] = reason
+        else:
+            self.placement.notes[copy.node.id] = (
+                f"it is away, and other nodes have the rows of {copy.archive.name}"
+            )
+
+    def _is_only_in(self, copy: _Copy, source: Node) -> bool:
+        """Whether an archive may have rows of a source that no node within reach has."""
+        is_gone = source.state is State.FORGOTTEN
+        if not is_gone and (self._is_latest or _keeps_as_long(self._table.history, copy.archive.history)):
+            return False
+        if not may_overlap(self._holders.predicates[source.id], copy.predicate):
+            return False
+        held = self._cover(copy, source).spans
+        report = source.report if is_gone else self._placer.facts.report(source.id)
+        if report is None:
+            end = ENDLESS
+        else:
+            log = report.of(self._table.id)
+            end = max(log.end, spans.end_of(held)) if is_gone else log.start
+        others = [other for other in self._present if self._includes(other, copy)]
+        elsewhere = spans.united(span for other in others for span in self._cover(other, source).spans)
+        return not spans.contain(elsewhere, held[0][0] if held else 0, end)
+
+
+def _within(held: dict[str, Spans], other: dict[str, Spans]) -> bool:
+    return all(spans.contain(other.get(log, ()), *span) for log, some in held.items() for span in some)

@@ -1,0 +1,93 @@
+"""Decides how much of the work on one table each node can do."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rgma.language import tree
+from rgma.language.conditions import Conditions, NotSimpleError, parse_with_sqlglot
+from rgma.language.functions import AGGREGATES, ROW_MAKERS
+from rgma.language.literals import Parameter
+from rgma.mediator.aggregates import CannotSplitError, split_aggregates
+from rgma.mediator.plan import Mode, Share
+from rgma.mediator.references import Reference, names
+from rgma.mediator.simple import stored_by_name
+from rgma.model.hidden import VERSION
+from rgma.model.predicate import And, Predicate
+from rgma.model.table import TIMESTAMP
+
+_NO_LIMIT = 2**62 - 1
+
+
+def share_of(reference: Reference, *, may_reduce: bool) -> Share:
+    """If the share has groups, the SELECT is changed to merge them."""
+    table, needed = reference.source.table, reference.needed
+    columns, alias = stored_by_name(table), reference.node["alias"]
+    conditions = [parse_with_sqlglot(text) for text, _ in reference.conditions]
+
+    def wanted(parameters: Sequence[Parameter]) -> Predicate:
+        parts, reader = [], Conditions(columns, alias, parameters)
+        for condition in conditions:
+            with suppress(NotSimpleError):
+                parts.append(reader.predicate(condition))
+        return And(tuple(parts))
+
+    rows, versions = reference.query(names(needed)), None
+    if reference.source.mode is Mode.LATEST:
+        # A newer version on another node may fail a condition that this one meets, unless it is on the key.
+        key = [table.by_slot[slot] for slot in table.key]
+        versions = reference.query(names(list(dict.fromkeys([*needed, *key, TIMESTAMP, *VERSION]))), set(key))
+    reduced = (_top_rows(reference, rows) or _groups(reference)) if may_reduce else None
+    return Share(wanted, rows, versions, reduced)
+
+
+def _groups(reference: Reference) -> str | None:
+    try:
+        return split_aggregates(reference)
+    except CannotSplitError:
+        return None
+
+
+def _top_rows(reference: Reference, rows: str) -> str | None:
+    """The first LIMIT + OFFSET rows of each node include all that the query can pick."""
+    select = reference.select
+    modifiers = {modifier["type"]: modifier for modifier in select["modifiers"]}
+    limit = modifiers.get("LIMIT_MODIFIER")
+    if not (limit and limit["limit"] and limit["limit_type"] == "ROW_COUNT" and reference.is_alone):
+        return None
+    is_grouped = (
+        select["group_sets"] or select["having"] or select["aggregate_handling"] != "STANDARD_HANDLING"
+    )
+    if is_grouped or "DISTINCT_MODIFIER" in modifiers or select["qualify"]:
+        return None
+    for node in reference.after_where():
+        if (
+            node.get("class") in ("WINDOW", "SUBQUERY")
+            or node.get("function_name", "").lower() in AGGREGATES | ROW_MAKERS
+        ):
+            return None
+    orders = [_order(order, reference) for order in modifiers.get("ORDER_MODIFIER", {}).get("orders", ())]
+    bounds = [limit["limit"], *filter(None, [limit["offset"]])]
+    if None in orders or any(bound["class"] not in ("CONSTANT", "PARAMETER") for bound in bounds):
+        return None
+    count, *offset = (f"CAST({tree.expression_text(bound)} AS BIGINT)::HUGEINT" for bound in bounds)
+    total = " + ".join([count, *(f"coalesce({text}, 0)" for text in offset)])
+    order_by = f" ORDER BY {', '.join(filter(None, orders))}" if orders else ""
+    return f"{rows}{order_by} LIMIT least({total}, {_NO_LIMIT})"
+
+
+def _order(order: tree.Node, reference: Reference) -> str | None:
+    """One term of an ORDER BY, as an expression of the table's columns."""
+    items, expression = reference.select["select_list"], order["expression"]
+    stars = [node for item in items for node in tree.walk(item) if node.get("class") == "STAR"]
+    if any(star["replace_list"] or star["rename_list"] or star["columns"] for star in stars):
+        return None
+    if stars and expression["class"] == "CONSTANT":
+        return None
+    item = reference.item_meant_by(expression)
+    columns = reference.columns_in(item or expression)
+    aliases = {item["alias"].lower() for item in items}
+    if not columns or (not item and any(column.name.lower() in aliases for column in columns)):
+        return None
+    direction = {"ASCENDING": " ASC", "DESCENDING": " DESC"}.get(order["type"], "")
+    nulls = "" if order["null_order"] == "ORDER_DEFAULT" else f" {order['null_order']}"
+    return tree.expression_text(item or expression) + direction + nulls

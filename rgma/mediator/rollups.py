@@ -1,0 +1,89 @@
+"""Takes a roll-up's SELECT apart: what its sources run, and the view over the states that they send."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rgma.catalog.schema import Schema
+from rgma.language import tree
+from rgma.language.literals import identifier, qualified
+from rgma.language.tree import Node
+from rgma.mediator import metadata
+from rgma.mediator.aggregates import CannotSplitError, groups, split_aggregates
+from rgma.mediator.clock import clock_read_by
+from rgma.mediator.plan import Mode
+from rgma.mediator.planner import plan_query
+from rgma.mediator.references import Reference
+from rgma.model.errors import PermanentError
+from rgma.model.table import LRT, METADATA, Name, Table
+
+
+@dataclass(frozen=True)
+class Split:
+    table: Table
+    partial: str
+    _final: Node
+    _groups: list[str]
+    _window: str | None  # The group that is a time_bucket().
+
+    def view(self, states: Name, casts: Mapping[str, str], history: int | None, now: int) -> tuple[str, str]:
+        """The SQL of the view and of its updates. `casts` has the states that are stored as another type."""
+        final, alias = self._final, self._final["from_table"]["alias"]
+        rows = f"{qualified(states)} AS {identifier(alias)}"
+        final["from_table"] = tree.parse_query(f"FROM {rows}")["from_table"]
+        for node in list(tree.walk(final)):
+            if type := casts.get(node.get("column_names", [""])[-1]):
+                tree.overwrite(node, tree.parse_expression(f"{node['column_names'][-1]}::{type}"))
+        is_whole = "true"
+        if history:
+            if not self._window:
+                raise _refused("it has a history period but does not group by a time_bucket()")
+            # States expire one by one, so from then on show only the windows that can have lost none.
+            is_recent = f"epoch_us({self._window}) >= epoch_us(now()) - {history}"
+            is_whole = f"(epoch_us(now()) < {now + history} OR {is_recent})"
+            final["where_clause"] = tree.parse_expression(is_whole)
+        sql = tree.query_text(final)
+        items = ", ".join(f"{group} AS rgma_{n}" for n, group in enumerate(self._groups)) or "1"
+        same = (
+            " AND ".join(f"rgma_{n} IS NOT DISTINCT FROM {group}" for n, group in enumerate(self._groups))
+            or "true"
+        )
+        is_new = f"EXISTS (FROM (SELECT {items} FROM {rows}) WHERE {same})"
+        final["where_clause"] = tree.parse_expression(f"{is_whole} AND {is_new}")
+        return sql, tree.query_text(final)
+
+
+def split_rollup(sql: str, schema: Schema) -> Split:
+    select = tree.parse_query(sql)
+    if select["type"] != "SELECT_NODE" or select["cte_map"]["map"]:
+        raise _refused("it has UNION or WITH")
+    plan, source = plan_query(sql, schema, Mode.HISTORY)
+    if (
+        source is None
+        or len(plan.sources) > 1
+        or source.table.on_demand
+        or source.table.internal
+        or source.interval
+    ):
+        raise _refused("it must read all of one table that stores rows")
+    if select["modifiers"] or select["qualify"] or len(select["group_sets"]) > 1:
+        raise _refused("it has ORDER BY, LIMIT, DISTINCT, QUALIFY or grouping sets")
+    hidden = metadata.named_in(select, METADATA)
+    for node in tree.walk(select):
+        if node.get("class") == "WINDOW" or clock_read_by(node) or node.get("distinct") or LRT in hidden:
+            raise _refused("it has a window function, a DISTINCT aggregate, the current time or RgmaLRT")
+    table, node = source.table, select["from_table"]
+    node["alias"] = node["alias"] or table.name.table
+    reference = Reference(select, node, source, f"history({qualified(table.name)})")
+    try:
+        keys = groups(reference)
+        windows = [
+            tree.expression_text(key) for key in keys if key.get("function_name", "").lower() == "time_bucket"
+        ]
+        texts = [tree.expression_text(key) for key in keys]
+        return Split(table, split_aggregates(reference), select, texts, next(iter(windows), None))
+    except CannotSplitError as reason:
+        raise _refused(str(reason)) from None
+
+
+def _refused(reason: str) -> PermanentError:
+    return PermanentError("unsupported", f"This query cannot be a roll-up: {reason}.")

@@ -1,0 +1,1 @@
+"""Calls between nodes, and the links that carry them."""

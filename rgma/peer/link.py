@@ -1,0 +1,216 @@
+"""One connection between two nodes, which carries any number of calls in both directions.
+
+A call is a request, any number of parts, and a reply or an error. The callee may be `_WINDOW` bytes
+ahead of the caller, so a slow call holds up no other. A frame is a kind, the call's number as its
+caller counts, and a body.
+"""
+
+import asyncio
+import logging
+import struct
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import count
+from typing import Any, Protocol
+
+import msgspec
+
+from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+
+PATIENCE = 10.0
+
+_HEAD = struct.Struct("<BQ")
+_WINDOW = 2 << 20
+_CREDIT = 512 << 10
+_COST_OF_A_PART = 1024
+_TICK = 0.25
+_TICKS_PER_PING = 3
+_USUAL_SILENCE = 1.25  # Between pings, with some slack.
+_IDLE_SILENCE = 30.0
+
+logger = logging.getLogger(__name__)
+
+Body = bytes | memoryview
+Send = Callable[[Body], Awaitable[None]]
+Serve = Callable[["Link", memoryview, Send], Awaitable[Body]]
+
+
+class _Kind(IntEnum):
+    REQUEST = 0
+    PART = 1
+    REPLY = 2
+    ERROR = 3
+    CREDIT = 4
+    CANCEL = 5
+    PING = 6
+
+
+class Socket(Protocol):
+    async def send(self, frame: bytes) -> None:
+        """Raises ConnectionError once it is closed."""
+
+    async def receive(self) -> bytes | None:
+        """None once it is closed."""
+
+    @property
+    def abort(self) -> Callable[[], None]: ...
+
+
+class RefusedError(TemporaryError):
+    """To a query such a node is away, but trying again will not help a node to join."""
+
+
+def absent(reason: str) -> TemporaryError:
+    return TemporaryError("unavailable", reason)
+
+
+@dataclass(slots=True)
+class _Outgoing:
+    patience: float
+    alarm: asyncio.Timeout
+    frames: deque[tuple[int, memoryview]] = field(default_factory=deque)
+    waiter: "asyncio.Future[None] | None" = None
+
+
+@dataclass(slots=True)
+class _Incoming:
+    task: "asyncio.Task[None]"
+    room: int = _WINDOW
+    waiter: "asyncio.Future[None] | None" = None
+
+
+class Link:
+    def __init__(self, socket: Socket, serve: Serve, address: str) -> None:
+        self.address = address  # The other end's host.
+        self.is_open = True
+        # Counted in ticks, so that a node that was itself frozen does not blame the other end.
+        self.silence = 0.0
+        self._socket = socket
+        self._serve = serve
+        self._numbers = count()
+        self._outgoing: dict[int, _Outgoing] = {}
+        self._incoming: dict[int, _Incoming] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> None:
+        """Carry calls until the connection ends."""
+        self._spawn(self._watch())
+        try:
+            while (frame := await self._socket.receive()) is not None:
+                self.silence = 0
+                kind, number = _HEAD.unpack_from(frame)
+                self._take(kind, number, memoryview(frame)[_HEAD.size :])
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._socket.abort()
+            for call in self._outgoing.values():
+                _wake(call.waiter)
+            for task in self._tasks:
+                task.cancel()
+
+    async def call(
+        self, request: Body, on_part: Callable[[memoryview], Awaitable[None]], patience: float
+    ) -> memoryview:
+        """Gives up once the link has been silent for `patience` seconds."""
+        number, is_over = next(self._numbers), False
+        try:
+            if self.silence > max(patience, _USUAL_SILENCE):
+                raise TimeoutError
+            async with asyncio.timeout(None) as alarm:
+                call = self._outgoing[number] = _Outgoing(patience, alarm)
+                await self._send(_Kind.REQUEST, number, request)
+                owed = 0
+                while True:
+                    kind, body = await self._next(call)
+                    if is_over := kind != _Kind.PART:
+                        break
+                    await on_part(body)
+                    owed += len(body) + _COST_OF_A_PART
+                    if owed >= _CREDIT:
+                        await self._send(_Kind.CREDIT, number, b"%d" % owed)
+                        owed = 0
+        except TimeoutError:
+            raise absent(f"it has been silent for {self.silence:.0f} s") from None
+        finally:
+            if self._outgoing.pop(number, None) and not is_over and self.is_open:
+                self._spawn(self._send(_Kind.CANCEL, number))
+        if kind == _Kind.ERROR:
+            raise RgmaError.from_json(msgspec.json.decode(body))
+        return body
+
+    async def _next(self, call: _Outgoing) -> tuple[int, memoryview]:
+        while not call.frames:
+            if not self.is_open:
+                raise absent("its connection was lost")
+            call.waiter = asyncio.get_running_loop().create_future()
+            await call.waiter
+        return call.frames.popleft()
+
+    async def _send(self, kind: _Kind, number: int, body: Body = b"") -> None:
+        try:
+            await self._socket.send(_HEAD.pack(kind, number) + body)
+        except ConnectionError:
+            self.close()
+
+    def _take(self, kind: int, number: int, body: memoryview) -> None:
+        if kind == _Kind.REQUEST:
+            self._incoming[number] = _Incoming(self._spawn(self._answer(number, body)))
+        elif kind <= _Kind.ERROR:
+            if call := self._outgoing.get(number):
+                call.frames.append((kind, body))
+                _wake(call.waiter)
+        elif kind == _Kind.CANCEL:
+            if cancelled := self._incoming.pop(number, None):
+                cancelled.task.cancel()
+        elif kind == _Kind.CREDIT and (answer := self._incoming.get(number)):
+            answer.room += int(bytes(body))
+            _wake(answer.waiter)
+
+    async def _answer(self, number: int, request: memoryview) -> None:
+        answer = self._incoming[number]
+
+        async def send_part(body: Body) -> None:
+            while answer.room <= 0:
+                answer.waiter = asyncio.get_running_loop().create_future()
+                await answer.waiter
+            answer.room -= len(body) + _COST_OF_A_PART
+            await self._send(_Kind.PART, number, body)
+
+        try:
+            kind, body = _Kind.REPLY, await self._serve(self, request, send_part)
+        except Exception as error:
+            if not isinstance(error, RgmaError):
+                logger.exception("A call from %s failed", self.address)
+                error = PermanentError("internal", "Another node met a fault of its own. Its log has more.")
+            kind, body = _Kind.ERROR, msgspec.json.encode(error.to_json())
+        finally:
+            self._incoming.pop(number, None)
+        await self._send(kind, number, body)
+
+    async def _watch(self) -> None:
+        for tick in count():
+            await asyncio.sleep(_TICK)
+            self.silence += _TICK
+            for call in self._outgoing.values():
+                if self.silence > max(call.patience, _USUAL_SILENCE) and call.alarm.when() is None:
+                    call.alarm.reschedule(0)
+            if self.silence > _IDLE_SILENCE and not self._outgoing:
+                self.close()
+            elif tick % _TICKS_PER_PING == 0:
+                self._spawn(self._send(_Kind.PING, 0))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _wake(waiter: "asyncio.Future[None] | None") -> None:
+    if waiter and not waiter.done():
+        waiter.set_result(None)

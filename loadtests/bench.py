@@ -58,7 +58,7 @@ def _run_row(lab: Lab, row: Row, peers: bool) -> Result:
     start = time.monotonic()
     result = Result(row, lab.workload)
     try:
-        result.ours = lab.once(row.measure, Node)
+        result.ours = lab.once(row.measure, row.system)
         lab.quieten()
         if row.peer is Node or (row.peer and peers):
             result.theirs = lab.once(row.peer_measure or row.measure, row.peer)

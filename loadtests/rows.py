@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadtests.lab import Lab
-from loadtests.measures import footprint, reads, streams, writes
+from loadtests.measures import federation, footprint, reads, streams, writes
 from loadtests.systems.base import System
 from loadtests.systems.clickhouse import ClickHouse
+from loadtests.systems.grids import Grid, PostgresGrid
 from loadtests.systems.node import Node
 from loadtests.systems.postgres import Postgres
 from loadtests.targets import A_SECOND, BYTES, ROWS_A_SECOND, SECONDS, Target, Unit, at_least, at_most, faster
@@ -25,6 +26,7 @@ class Row:
     peer: type[System] | None = None
     peer_measure: Measure | None = None  # Where the peer does other work than ours.
     every_shape: bool = False
+    system: type[Node] = Node
 
 
 # Rows that share a filled system are neighbours, so that it is filled once.
@@ -56,8 +58,30 @@ ROWS = [
         reads.history_all, ROWS_A_SECOND, at_least(5), Postgres, every_shape=True),
     Row("disk", "Disk per row, merged",
         reads.disk, BYTES, at_most(1.4), ClickHouse, every_shape=True),
+    Row("grid-aggregate", "The aggregate, on 4 nodes",
+        reads.aggregate, SECONDS, faster(10), PostgresGrid, system=Grid),
+    Row("grid-overhead", "The same, against one node",
+        reads.aggregate, SECONDS, at_most(1.5), Node, every_shape=True, system=Grid),
+    Row("grid-wire", "The same, bytes on the wire",
+        federation.wire, BYTES, at_most(100e3), system=Grid),
+    Row("grid-lookup", "One key on another node, against a local one",
+        federation.look_up, SECONDS, at_most(3), Node, system=Grid),
+    Row("grid-lookup-far", "The same, asked away from the catalog",
+        federation.look_up_at_a_member, SECONDS, at_most(3), Node, federation.look_up, system=Grid),
+    Row("archive", "Archiver catching up, against bulk-keyed",
+        federation.catch_up, ROWS_A_SECOND, at_least(0.5), Node, writes.bulk_keyed, True, Grid),
+    Row("archive-merged", "The same, once the source has merged",
+        federation.catch_up_on_merged, ROWS_A_SECOND, at_least(0.5), Node, writes.bulk_keyed, system=Grid),
+    Row("plan-1", "Planning among 1,000 nodes, 1 matching",
+        federation.plan_for_one, SECONDS, at_most(0.01)),
+    Row("plan-100", "The same, 100 matching",
+        federation.plan_for_a_tenth, SECONDS, at_most(0.01)),
+    Row("plan-1000", "The same, all matching",
+        federation.plan_for_all, SECONDS, at_most(0.01)),
     Row("latency", "INSERT to subscriber, median",
         streams.latency, SECONDS, at_most(4), Postgres),
+    Row("grid-latency", "The same, to a subscriber on another node",
+        streams.latency, SECONDS, at_most(2), Node, system=Grid),
     Row("fan-out", "Bulk with 1,000 subscribers, against none",
         streams.fan_out, ROWS_A_SECOND, at_least(0.5), Node, peer_measure=writes.bulk_keyed),
     Row("memory-idle", "Peak memory, idle",

@@ -14,9 +14,11 @@ from loadtests.lab import Lab, S
 from loadtests.measures.writes import expect_stored, send_all
 from loadtests.systems.base import Server, System
 
+AGGREGATE = "SELECT site, avg(load1) FROM {} GROUP BY site"
+
 
 def lookup(lab: Lab, system: type[Server]) -> float:
-    db = _merged(lab, system)
+    db = merged(lab, system)
     # Load generators do not look at values, so check some replies in full. They warm up too.
     newest = lab.once(_newest)
     for host in lab.workload.some_hosts(20):
@@ -26,18 +28,18 @@ def lookup(lab: Lab, system: type[Server]) -> float:
 
 
 def latest_all(lab: Lab, system: type[System]) -> float:
-    db = _merged(lab, system)
+    db = merged(lab, system)
     return _time_to_read(lab, db, db.latest, wanted=lab.once(_newest))
 
 
 def history_all(lab: Lab, system: type[System]) -> float:
-    db = _merged(lab, system)
+    db = merged(lab, system)
     return lab.workload.rows / _time_to_read(lab, db, db.history, wanted=lab.table)
 
 
 def history_one(lab: Lab, system: type[System]) -> float:
     """A different host each time, so that no cache of results can answer."""
-    db = _merged(lab, system)
+    db = merged(lab, system)
     hosts = lab.workload.some_hosts(200)
     rows = lab.table.filter(pc.field("host").isin(hosts)).combine_chunks()
     wanted = {
@@ -48,7 +50,7 @@ def history_one(lab: Lab, system: type[System]) -> float:
 
 
 def aggregate(lab: Lab, system: type[System]) -> float:
-    db = _merged(lab, system)
+    db = merged(lab, system)
     wanted = _by_site(lab.table.group_by("site").aggregate([("load1", "mean")]))
 
     def check(sql: str, result: pa.Table) -> None:
@@ -56,15 +58,15 @@ def aggregate(lab: Lab, system: type[System]) -> float:
         if found.keys() != wanted.keys() or not all(isclose(found[site], wanted[site]) for site in wanted):
             raise BenchError(f"{sql}: expected {wanted}, found {found}.")
 
-    return _median_time(lab, db, repeat(f"SELECT site, avg(load1) FROM {db.history} GROUP BY site"), check)
+    return _median_time(lab, db, repeat(AGGREGATE.format(db.history)), check)
 
 
 def disk(lab: Lab, system: type[System]) -> float:
-    db = _merged(lab, system)
+    db = merged(lab, system)
     return db.disk_bytes() / lab.workload.rows
 
 
-def _merged(lab: Lab, system: type[S]) -> S:
+def merged(lab: Lab, system: type[S]) -> S:
     db, _ = lab.filled(system, _load_and_merge)
     return db
 

@@ -1,9 +1,10 @@
 """An rgma node: a process of its own with default settings, reached over HTTP with its owner's token."""
 
 import json
+import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection, HTTPResponse
 from importlib import metadata
@@ -27,6 +28,8 @@ class Node(Server):
     name = "rgma"
     history = "history(load)"
     latest = "load"
+    arguments: Sequence[str] = ()
+    join_token = ""
 
     @classmethod
     def version(cls) -> str:
@@ -40,7 +43,16 @@ class Node(Server):
         self._running = self.cleanup.enter_context(ExitStack())
         self._process = self._running.enter_context(
             serving(
-                [program, "serve", "--data", self.folder, "--listen", f"{LOOPBACK}:{self.port}"],
+                [
+                    program,
+                    "serve",
+                    "--data",
+                    self.folder,
+                    "--listen",
+                    f"{LOOPBACK}:{self.port}",
+                    *self.arguments,
+                ],
+                env=os.environ | {"RGMA_JOIN_TOKEN": self.join_token},
                 log=self.folder.with_suffix(".log"),
                 is_ready=self._is_healthy,
             )
@@ -62,6 +74,13 @@ class Node(Server):
 
     def bulk(self, stream: bytes | Iterable[memoryview]) -> None:
         self._post(self._connection, "/bulk/load", stream, _ARROW)
+        self.await_reply()
+
+    def publish(self, declaration: bytes, stream: bytes) -> None:
+        """As `bulk`, through a declared producer."""
+        self._post(self._connection, "/producers/bench", declaration, method="PUT")
+        self.await_reply()
+        self._post(self._connection, "/bulk/load", stream, _ARROW, {"Rgma-Producer": "bench"})
         self.await_reply()
 
     def merge(self) -> None:
@@ -102,11 +121,11 @@ class Node(Server):
 
     def drive_inserts(self, connections: int, seconds: int) -> Throughput:
         tuples = sql_tuples(self.workload.batch(0, _REQUESTS_A_SECOND * seconds))
-        return self._wrk((self.insert([row]) for row in tuples), connections, seconds)
+        return self.drive((self.insert([row]) for row in tuples), connections, seconds)
 
     def drive_lookups(self, connections: int, seconds: int) -> Throughput:
         hosts = self.workload.some_hosts(_REQUESTS_A_SECOND * seconds)
-        return self._wrk((self.lookup(host).encode() for host in hosts), connections, seconds)
+        return self.drive((self.lookup(host).encode() for host in hosts), connections, seconds)
 
     def raw_request(self, statement: bytes) -> bytes:
         """The HTTP request that runs a statement, for clients that speak through a bare socket."""
@@ -115,7 +134,7 @@ class Node(Server):
             f"Authorization: Bearer {self.token}\r\nContent-Length: {len(statement)}\r\n\r\n"
         ).encode() + statement
 
-    def _wrk(self, statements: Iterable[bytes], connections: int, seconds: int) -> Throughput:
+    def drive(self, statements: Iterable[bytes], connections: int, seconds: int) -> Throughput:
         return wrk.drive(self.url, map(self.raw_request, statements), connections, seconds)
 
     def _connect(self) -> closing[HTTPConnection]:
@@ -127,9 +146,11 @@ class Node(Server):
         path: str,
         body: bytes | Iterable[memoryview],
         media_type: str = "text/plain",
+        headers: Mapping[str, str] = {},
+        method: str = "POST",
     ) -> None:
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": media_type}
-        connection.request("POST", path, body, headers)
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": media_type, **headers}
+        connection.request(method, path, body, headers)
 
     def _is_healthy(self) -> bool:
         with self._connect() as connection:

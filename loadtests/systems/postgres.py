@@ -40,7 +40,7 @@ class Postgres(Server):
         return run([_programs() / "postgres", "--version"]).split()[2]
 
     def start(self) -> None:
-        port, password = free_port(), secrets.token_hex()
+        self.host, self.port, self.password = _, port, password = LOOPBACK, free_port(), secrets.token_hex()
         self._uri = f"postgresql://bench:{password}@{LOOPBACK}:{port}/postgres?sslmode=disable"
         account = _unprivileged_account()
         if account:

@@ -3,13 +3,15 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, closing, nullcontext
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from rgma.archiver.intake import Intake, Upstream
-from rgma.archiver.supply import TAKE, Copied, Stretch, Take, in_history
+from rgma.archiver.shipping import Delivery
+from rgma.archiver.supply import TAKE, Copied, Piece, Stretch, Take, in_history
 from rgma.catalog.directory import Cover, State, log_id
 from rgma.catalog.membership import Membership
 from rgma.catalog.schema import Archive
@@ -18,12 +20,12 @@ from rgma.model.errors import RgmaError
 from rgma.model.hidden import ORIGIN_LOG, ORIGIN_POSITION, log_number
 from rgma.peer.link import PATIENCE
 from rgma.store.chunk import Chunk
+from rgma.store.commit import Payload
+from rgma.store.segment import Segment
 from rgma.store.staging import stage
 from rgma.store.store import Store
 from rgma.store.versions import origin
 
-# Any number of sources may each be asked for a little. Those that are far ahead take turns.
-_FEW_BYTES, _MANY_BYTES = 512 << 10, 32 << 20
 _PAUSE_SECONDS = 0.02  # Lets a trickle of rows gather, so that archiving costs its source little.
 _RETRY_SECONDS = 0.5
 
@@ -113,29 +115,39 @@ class Archiver:
                 else spans.end_of(intake.cover(log).spans)
             )
 
-        async def take(position: int, most_bytes: int) -> Stretch:
-            request = Take(membership.catalog.schema_revision, archive.id, position, stored(), most_bytes)
+        async def take(position: int, *, is_behind: bool) -> tuple[Stretch, Segment | None]:
+            request = Take(membership.catalog.schema_revision, archive.id, position, stored(), is_behind)
             patience = membership.patience_for(node, PATIENCE)
-            return await membership.network.call(node, TAKE, request, self._store_outlived, patience=patience)
+            with closing(Delivery(intake.log.folder)) as delivery:
 
+                async def receive(piece: Piece) -> None:
+                    if isinstance(piece, Copied):
+                        await intake.commit(*await self._staged(piece.chunk()), {})
+                    else:
+                        await asyncio.to_thread(delivery.write, piece)
+
+                stretch = await membership.network.call(node, TAKE, request, receive, patience=patience)
+                return stretch, await asyncio.to_thread(
+                    delivery.segment, stretch.file
+                ) if stretch.file else None
+
+        upstream = log if archive.upstream else None
         while True:
-            stretch = await take(stored(), _FEW_BYTES)
+            stretch, file = await take(stored(), is_behind=False)
+            # Any number of sources may each be asked for a little. Those that are far ahead take turns.
             async with self._turns if stretch.reached < stretch.end else nullcontext():
                 while stretch.reached < stretch.end:  # The next stretch comes while this one is stored.
-                    taking = asyncio.create_task(take(stretch.reached, _MANY_BYTES))
+                    taking = asyncio.create_task(take(stretch.reached, is_behind=True))
                     try:
-                        await self._store_stretch(stretch, log if archive.upstream else None)
-                        stretch = await taking
+                        await self._store_stretch(stretch, file, upstream)
+                        stretch, file = await taking
                     finally:
                         if not taking.cancel() and not taking.cancelled():
                             taking.exception()
-                await self._store_stretch(stretch, log if archive.upstream else None)
+                await self._store_stretch(stretch, file, upstream)
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _store_outlived(self, copied: Copied) -> None:
-        await self._commit(copied.chunk(), {}, {})
-
-    async def _store_stretch(self, stretch: Stretch, upstream: str | None) -> None:
+    async def _store_stretch(self, stretch: Stretch, file: Segment | None, upstream: str | None) -> None:
         intake, news, upstreams = self._intake, stretch.covers, {}
         if upstream:
             place = intake.upstreams.get(upstream, Upstream())
@@ -149,22 +161,23 @@ class Archiver:
                     for log, cover in news.items()
                 }
             upstreams[upstream] = Upstream(stretch.reached, floors)
-        chunk = stretch.copied.chunk() if stretch.copied else None
+        chunk = stretch.rows.chunk() if stretch.rows else None
         if chunk and upstream:
             chunk = _less_known(chunk, {log: intake.cover(log) for log in stretch.lowest})
         covers = {
             log: replace(new, spans=spans.united([*intake.cover(log).spans, *new.spans]))
             for log, new in news.items()
         }
-        await self._commit(chunk, covers, upstreams)
+        payloads, constants = ([file], {}) if file else await self._staged(chunk)
+        await intake.commit(payloads, constants, covers, upstreams)
 
-    async def _commit(
-        self, chunk: Chunk | None, covers: Mapping[str, Cover], upstreams: Mapping[str, Upstream]
-    ) -> None:
-        log, payloads = self._intake.log, []
-        if chunk:
-            payloads = await asyncio.to_thread(stage, log, log.table, [chunk.batch], self._store.cache)
-        await self._intake.commit(payloads, dict(chunk.constants) if chunk else {}, covers, upstreams)
+    async def _staged(self, chunk: Chunk | None) -> tuple[list[Payload], dict[str, Any]]:
+        if not chunk:
+            return [], {}
+        log = self._intake.log
+        return await asyncio.to_thread(stage, log, log.table, [chunk.batch], self._store.cache), dict(
+            chunk.constants
+        )
 
 
 def _less_known(chunk: Chunk, covers: Mapping[str, Cover]) -> Chunk:

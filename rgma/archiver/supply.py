@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from rgma.archiver.intake import Intake
+from rgma.archiver.shipping import is_shippable, send_file
 from rgma.bulk.ipc import from_ipc, to_ipc
 from rgma.bulk.types import arrow_type
 from rgma.catalog.directory import Cover
@@ -34,12 +35,14 @@ from rgma.peer.network import Caller, Operation
 from rgma.store.chunk import Chunk, concat
 from rgma.store.log import Log
 from rgma.store.parts import Part
+from rgma.store.segment import Entry, Segment
 from rgma.store.slots import Types
 from rgma.store.store import Store
 from rgma.store.stored import StoredTable
 from rgma.store.versions import origin
 
 _WAIT_SECONDS = 2
+_FEW_BYTES, _MANY_BYTES = 512 << 10, 16 << 20
 
 
 class Take(msgspec.Struct, frozen=True):
@@ -47,7 +50,7 @@ class Take(msgspec.Struct, frozen=True):
     archive: str
     position: int
     stored: int  # The archive has the rows below this on its disk, so they may expire here.
-    most_bytes: int
+    is_behind: bool  # It takes a large stretch, or a file.
 
 
 class Copied(msgspec.Struct, frozen=True):
@@ -61,7 +64,8 @@ class Copied(msgspec.Struct, frozen=True):
 
 
 class Stretch(msgspec.Struct, frozen=True):
-    copied: Copied | None
+    rows: Copied | None
+    file: Entry | None  # In place of `rows`: the segment whose bytes came before.
     first: int  # Above the position that was asked for, if rows had expired.
     reached: int
     end: int
@@ -69,8 +73,9 @@ class Stretch(msgspec.Struct, frozen=True):
     lowest: dict[str, int]  # From an archive: the first position of each origin in this stretch.
 
 
-# The parts are latest rows that have outlived their history.
-TAKE = Operation[Take, Copied, Stretch]("take", Take, Copied, Stretch)
+# A part is some latest rows that have outlived their history, or a piece of a file.
+Piece = Copied | memoryview
+TAKE = Operation[Take, Piece, Stretch]("take", Take, Piece, Stretch)
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class Supply:
     store: Store
     intakes: Mapping[str, Intake]
 
-    async def take(self, take: Take, caller: Caller[Copied]) -> Stretch:
+    async def take(self, take: Take, caller: Caller[Piece]) -> Stretch:
         await self.replication.agree_on(take.schema, caller.node)
         schema = self.replication.catalog.schema
         archive = next(archive for archive in schema.archives.values() if archive.id == take.archive)
@@ -102,8 +107,16 @@ class Supply:
         parts, types, end, now = log.parts_from(position), log.types, log.end, self.store.clock.now()
         upstream = dict(self.intakes[archive.upstream].covers) if archive.upstream else None
 
+        files = (part for part in parts if part.extent.first >= position and is_shippable(part))
+        file = next(files, None) if predicate == ALWAYS and upstream is None else None
+        if isinstance(file, Segment) and file is parts[0] and take.is_behind:
+            await send_file(file, caller.send)
+            covers = {log.id: Cover(((position, file.extent.end),), end, now)}
+            return Stretch(None, file.entry, position, file.extent.end, end, covers, {})
+
         def read() -> Stretch:
-            chunks, reached = self.store.cache.stretch(parts, types, position, end, take.most_bytes)
+            room, until = _MANY_BYTES if take.is_behind else _FEW_BYTES, file.extent.first if file else end
+            chunks, reached = self.store.cache.stretch(parts, types, position, until, room)
             chunk = concat(chunks, types)
             if upstream is None:
                 covers, lowest = (
@@ -112,7 +125,7 @@ class Supply:
                 )
             else:
                 covers, lowest = _covered_upstream(chunk, upstream, is_all=reached == end)
-            return Stretch(_copied(chunk, predicate, types), position, reached, end, covers, lowest)
+            return Stretch(_copied(chunk, predicate, types), None, position, reached, end, covers, lowest)
 
         return await asyncio.to_thread(read) if parts else read()
 
@@ -129,7 +142,7 @@ async def _change_in(log: Log) -> None:
 
 
 async def _send_outlived(
-    stored: StoredTable, predicate: Predicate, first: int, end: int, caller: Caller[Copied]
+    stored: StoredTable, predicate: Predicate, first: int, end: int, caller: Caller[Piece]
 ) -> None:
     table, types = stored.log.table, stored.log.types
     if stored.latest is None or any(column.slot not in table.key for column in columns_of(predicate)):

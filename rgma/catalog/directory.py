@@ -1,6 +1,6 @@
 """The nodes, and which tables each holds rows of."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -10,7 +10,7 @@ import msgspec
 import xxhash
 
 from rgma.model.overlap import either, may_overlap, pinned_values, restricted_to
-from rgma.model.predicate import ALWAYS, NEVER, Predicate, from_json
+from rgma.model.predicate import ALWAYS, NEVER, Predicate, from_json, matches
 from rgma.model.spans import Spans
 from rgma.model.table import Table
 
@@ -105,6 +105,16 @@ class Holders:
             return nodes
         return [node for node in nodes if may_overlap(self.predicates[node], wanted)]
 
+    def with_key(self, key: Sequence[object]) -> list[str]:
+        """As `matching`, for one whole key."""
+        by_value, loose = self._index(self.table.key[0])
+        row, keys = dict(zip(self.table.key, key, strict=True)), self._key_predicates
+        return [node for node in (*loose, *by_value.get(key[0], ())) if matches(keys[node], row)]
+
+    @cached_property
+    def _key_predicates(self) -> dict[str, Predicate]:
+        return {node: restricted_to(predicate, self.table.key) for node, predicate in self.predicates.items()}
+
     def _index(self, slot: str) -> tuple[dict[Any, list[str]], list[str]]:
         """The nodes that allow each value of a column, and those that do not list its values."""
         if slot not in self._indexes:
@@ -120,7 +130,7 @@ class Holders:
         """Whether the predicates prove that no key is on two of these nodes."""
         if len(nodes) <= 1 or self._is_partitioned:
             return True
-        keys = (restricted_to(self.predicates[node], self.table.key) for node in nodes)
+        keys = (self._key_predicates[node] for node in nodes)
         return len(nodes) <= _MOST_COMPARED_IN_PAIRS and not any(
             may_overlap(a, b) for a, b in combinations(keys, 2)
         )

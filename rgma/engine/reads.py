@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from rgma.bulk.to_binary import arrow_stream
+from rgma.bulk.ipc import to_ipc
+from rgma.catalog.keyvalue import Revision
 from rgma.consumer import explaining
 from rgma.consumer.activity import Activity, QueryRecord
 from rgma.consumer.direct import DirectRead
 from rgma.consumer.explaining import Step
 from rgma.consumer.forwarding import FORWARD, Forwarded
 from rgma.consumer.gathering import Federation, Gathering, Outcome
+from rgma.consumer.look_up import LOOK_UP, LookUp, is_catalog_current, look_up_at, only_holder
 from rgma.consumer.queries import Rows
 from rgma.consumer.routes import spread
 from rgma.consumer.snapshot import Scannable, Snapshot
@@ -53,6 +55,7 @@ class Reads:
         self._shapes: dict[str, Route | None] = {}
         self._shapes_of: Mediator | None = None
         federation.membership.network.serve(FORWARD, self._on_forward)
+        federation.membership.network.serve(LOOK_UP, self._on_look_up)
 
     def _is_own(self, route: Route, terms: Terms) -> bool:
         """Whether no other node, archive or program can have rows for it."""
@@ -81,10 +84,24 @@ class Reads:
             return None
         if self._is_own(route, terms):
             return await self._direct(route, terms, literals)
-        if route.direct.key(literals) is None:
+        if (key := route.direct.key(literals)) is None:
             return None
-        terms.parameters = literals
-        return Query(self.running(terms, route.sql))
+        terms.parameters, membership, rows = literals, self._membership, None
+        node = None if terms.producers or terms.timeout else only_holder(membership, route.direct, key)
+        if node == membership.me.id:
+            rows = await self._from_view(route, literals) if await is_catalog_current(membership) else None
+        elif node:
+            rows = await look_up_at(membership, node, route.sql, terms)
+        if rows is None:
+            return Query(self.running(terms, route.sql))
+        self._activity.note(terms.principal, terms.sql, len(rows))
+        return rows
+
+    async def _on_look_up(self, request: LookUp, caller: Caller[None]) -> tuple[memoryview | None, Revision]:
+        await self._membership.replication.agree_on(request.schema, caller.node)
+        terms = request.asker.terms(request.sql)
+        rows = await self._direct(await self._routes.route(request.sql), terms, terms.parameters)
+        return None if rows is None else memoryview(to_ipc(rows)), self._membership.catalog.revision
 
     async def _direct(
         self, route: Route, terms: Terms, parameters: Sequence[Parameter]
@@ -158,10 +175,6 @@ class Reads:
     ) -> tuple[memoryview | None, Gaps]:
         await self._membership.replication.agree_on(query.schema, caller.node)
         terms = query.terms()
-        route = await self._routes.route(query.sql)
-        is_look_up = query.has_all and route.direct and route.direct.key(terms.parameters)
-        if is_look_up and (batch := await self._direct(route, terms, terms.parameters)) is not None:
-            return memoryview(arrow_stream(batch)), terms.gaps
         async with self.running(terms, query.sql, is_own=query.has_all) as (rows, _):
             last = await rows.send(lambda data: caller.send(memoryview(data)))
         return memoryview(last) if last else None, terms.gaps

@@ -104,6 +104,10 @@ def _place(log: Log, writes: list[Write], now: int) -> Iterator[Part]:
     """The writes as the log's next parts."""
     position, arrival = log.end, max(now, log.last_arrival)
     for payload, constants in _gather(log, writes, arrival):
+        if isinstance(payload, Segment) and payload.entry.shift is not None:
+            position = _place_copy(payload, position, arrival)
+            yield payload
+            continue
         constants = {**constants, POSITION.slot: position, ARRIVAL.slot: arrival}
         extent = Extent(position, position + len(payload), arrival, arrival)
         position = extent.end
@@ -118,6 +122,17 @@ def _place(log: Log, writes: list[Write], now: int) -> Iterator[Part]:
             yield payload
         else:
             yield Tail(Chunk(payload, constants), extent)
+
+
+def _place_copy(segment: Segment, position: int, arrival: int) -> int:
+    """An archive's copy of a file keeps the order and the gaps of its positions. Gives the one after them."""
+    entry = segment.entry
+    shift, constants = position - entry.extent.first, {**entry.constants, ARRIVAL.slot: arrival}
+    if POSITION.slot not in entry.columns:
+        constants[POSITION.slot] = position
+    extent = Extent(position, entry.extent.end + shift, arrival, arrival)
+    segment.entry = replace(entry, constants=constants, extent=extent, shift=shift)
+    return extent.end
 
 
 def _gather(log: Log, writes: list[Write], arrival: int) -> Iterator[tuple[pa.RecordBatch | Segment, Row]]:

@@ -7,7 +7,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from rgma.language.literals import identifier, text_literal, typed_literal
-from rgma.model.hidden import ARRIVAL, POSITION, VERSION
+from rgma.model.hidden import ARRIVAL, ORIGIN_POSITION, POSITION, VERSION
 from rgma.model.table import Column, Table
 from rgma.store.chunk import Chunk
 from rgma.store.parts import Part, Tail
@@ -114,7 +114,11 @@ def _select_list(part: Part, columns: Sequence[Column]) -> str | None:
         return None
     entry, items = part.entry, []
     for column in columns:
-        if stored := entry.columns.get(column.slot):
+        if entry.shift is not None and column in (POSITION, ORIGIN_POSITION):
+            own = entry.columns.get(POSITION.slot)
+            there = identifier(own.name) if own else f"file_row_number + {entry.extent.first - entry.shift}"
+            value = f"{there} + {entry.shift}" if column is POSITION else there
+        elif stored := entry.columns.get(column.slot):
             # DuckDB reads all files as the type of the first, so that type must set them apart.
             value = f"CAST({identifier(stored.name)} AS {column.type.in_duckdb}) /* {stored.type} */"
         elif column is POSITION:

@@ -1,5 +1,6 @@
 """Immutable Parquet files of rows."""
 
+import secrets
 import time
 import weakref
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from rgma.model.errors import PermanentError
-from rgma.model.hidden import POSITION
+from rgma.model.hidden import ORIGIN_POSITION, POSITION
 from rgma.store.chunk import Chunk, no_columns
 
 _READ_BYTES = 16 << 20
@@ -55,6 +56,8 @@ class Entry(msgspec.Struct, frozen=True):
     constants: dict[str, Any]  # As in a `Chunk`.
     newest_stamp: int  # In microseconds, rounded up.
     extent: Extent = Extent()
+    # For an archive's copy of a source's file: a row's position here, less its position there.
+    shift: int | None = None
 
 
 class Segment:
@@ -88,7 +91,12 @@ class Segment:
         return self.entry.extent
 
     def has(self, slot: str) -> bool:
-        return slot in self.entry.columns or slot in self.entry.constants
+        entry = self.entry
+        return (
+            slot in entry.columns
+            or slot in entry.constants
+            or (entry.shift is not None and slot == ORIGIN_POSITION.slot)
+        )
 
     def retire(self) -> None:
         self._deletion = weakref.finalize(self, self.path.unlink, missing_ok=True)
@@ -123,7 +131,12 @@ class Segment:
         """
         self.verify()
         try:
-            yield from self._chunks(slots, encoded)
+            if (shift := self.entry.shift) is None:
+                yield from self._chunks(slots, encoded)
+            else:
+                wanted = {POSITION.slot if slot == ORIGIN_POSITION.slot else slot for slot in slots}
+                for chunk in self._chunks(wanted, encoded):
+                    yield _shifted(chunk, shift) if POSITION.slot in wanted else chunk
         except (OSError, pa.ArrowException):
             self.verify(again=True)
             raise
@@ -142,6 +155,20 @@ class Segment:
                 yield Chunk(batch.rename_columns(names), constants)
                 if POSITION.slot in constants:
                     constants = {**constants, POSITION.slot: constants[POSITION.slot] + len(batch)}
+
+
+def _shifted(chunk: Chunk, shift: int) -> Chunk:
+    """A file's own positions are those of the origin, but a constant one was given here."""
+    batch, positions = chunk.batch, chunk.positions()
+    if chunk.varies(POSITION.slot):
+        batch = batch.drop_columns(POSITION.slot).append_column(POSITION.slot, pa.array(positions + shift))
+    else:
+        positions = positions - shift
+    return Chunk(batch.append_column(ORIGIN_POSITION.slot, pa.array(positions)), chunk.constants)
+
+
+def new_path(folder: Path, role: Role) -> Path:
+    return folder / f"{role}-{secrets.token_hex(8)}.parquet"
 
 
 def checksum(path: Path) -> str:

@@ -1,7 +1,6 @@
 """Writes segment files, and chooses their encodings."""
 
 import os
-import secrets
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
@@ -16,7 +15,7 @@ from rgma.model.storage import disk_errors, sync_folder
 from rgma.model.table import Table
 from rgma.model.types import Kind
 from rgma.store.chunk import Chunk
-from rgma.store.segment import Entry, Extent, FileColumn, Role, Segment, checksum
+from rgma.store.segment import Entry, Extent, FileColumn, Role, Segment, checksum, new_path
 from rgma.store.versions import stamps
 
 _GROUP_ROWS, _GROUP_BYTES = 65_536, 6 << 20
@@ -53,7 +52,7 @@ def write_segment(
     names = {slot: column.name for slot, column in columns.items()}
     sample = first.batch.select(list(names)).rename_columns(names)
     options = _quick(sample, names.get(table.stamp.slot)) if role is Role.FRESH else _small(sample)
-    path = folder / f"{role}-{secrets.token_hex(8)}.parquet"
+    path = new_path(folder, role)
     rows, decoded, newest = 0, 0, 0
     try:
         with disk_errors():

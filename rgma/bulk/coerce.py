@@ -9,12 +9,14 @@ from types import NoneType
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rgma.bulk import cells
 from rgma.bulk.buffers import views
 from rgma.bulk.kernels import convert
 from rgma.bulk.types import BINARIES, STRINGS, VIEWS, arrow_type
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.table import Column
 from rgma.model.types import NUMBERS, Kind
+from rgma.model.values import Instant
 
 _FEW = 12  # Below this many values, starting a kernel costs more than it saves.
 _LOSSLESS: dict[frozenset[type], pa.DataType] = {
@@ -151,8 +153,7 @@ def _plain(array: pa.Array) -> pa.Array:
 def _python_values(array: pa.Array, column: Column) -> Sequence[object]:
     """Values for the model to judge. `datetime` would lose nanoseconds and far years."""
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
-        instants = array.to_numpy(zero_copy_only=False)
-        return [None if null else t for t, null in zip(instants, array.is_null().to_pylist(), strict=True)]
+        return [text and Instant(text) for text in cells.texts(array, pa.field("", array.type)).to_pylist()]
     if array.type == pa.time64("ns"):
         is_time = column.type.kind is Kind.TIME
         array = array.cast(pa.string()) if is_time else array.cast(pa.time64("us"), safe=False)

@@ -5,14 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from rgma.bulk.cells import texts
 from rgma.bulk.coerce import coerce_array, coerce_texts, coerce_values
 from rgma.language.literals import Parameter, Typed
 from rgma.language.statements import Cells, Expression, Insert, Placeholder
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.table import Column, Table
 from rgma.model.types import TEXTS, Kind
-from rgma.model.values import Instant, as_text
+from rgma.model.values import as_text
 from rgma.store.commit import Row
 from rgma.store.versions import stored_values
 
@@ -48,7 +47,7 @@ def resolved(
                 return None if value.stored is None else as_text(value.stored, value.type)
         elif isinstance(value, Expression):
             try:
-                stored = _stored(next(results), column)
+                stored = stored_values(coerce_array(next(results), column))[0]
             except RgmaError as error:
                 raise error.shifted(row) from None
             return None if stored is None else as_text(stored, column.type)
@@ -58,12 +57,6 @@ def resolved(
         ([resolve(value, column, row) for row, value in enumerate(values)], first_unquoted)
         for (values, first_unquoted), column in zip(insert.cells, columns, strict=True)
     ]
-
-
-def _stored(result: pa.Array, column: Column) -> Any:
-    if (pa.types.is_timestamp(result.type) or pa.types.is_date(result.type)) and not result.null_count:
-        return column.coerce(Instant(texts(result, pa.field("", result.type))[0].as_py()), 0)
-    return stored_values(coerce_array(result, column))[0]
 
 
 def as_rows(cells: Sequence[Cells], columns: Sequence[Column]) -> list[Row]:

@@ -79,6 +79,24 @@ def test_zones_and_units_are_converted():
         assert outcome(coerce_array, pa.array([0, ticks], pa.timestamp(unit)), column) == ("invalid_value", 1)
 
 
+@pytest.mark.parametrize(
+    ("arrow", "ticks", "column", "text"),
+    [
+        (pa.timestamp("us"), 2**63 - 1, "TIMESTAMP", "infinity"),
+        (pa.timestamp("ns"), 1 - 2**63, "TIMESTAMP_NS", "-infinity"),
+        (pa.timestamp("ns", "Asia/Tokyo"), 1, "TIMESTAMP", "1970-01-01T00:00:00.000000001Z"),
+        (pa.date32(), 2**31 - 1, "DATE", "infinity"),
+        (pa.date32(), 3_000_000, "DATE", "+10183-09-21"),
+        (pa.date64(), 86_400_000, "TEXT", "1970-01-02"),
+        (pa.date64(), 86_400_000 * 3_000_000, "DATE", "+10183-09-21"),
+    ],
+)
+def test_a_refused_time_is_quoted_as_its_text(arrow, ticks, column, text):
+    with pytest.raises(PermanentError) as raised:
+        coerce_array(pa.array([None, ticks], arrow), Column("c", "v", ColumnType.parse(column)))
+    assert str(raised.value).startswith(f"Row 2: '{text}' does not fit column v ")
+
+
 def test_invalid_arrow_is_refused():
     offsets = pa.py_buffer(np.array([0, 9, 2], np.int32))
     for array, expected in [

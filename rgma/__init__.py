@@ -9,10 +9,11 @@ Each name is imported when it is first used, so that importing the package costs
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+from rgma.model.errors import MissingError, PermanentError, RgmaError, TemporaryError
 
 if TYPE_CHECKING:
     from rgma.client.aio import AsyncConnection, AsyncProducer, AsyncStream, connect_async
+    from rgma.client.async_on_demand import AsyncOnDemand
     from rgma.client.async_subscription import AsyncSubscription
     from rgma.client.connection import Connection, Stream, connect
     from rgma.client.producer import Producer
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AsyncConnection",
+    "AsyncOnDemand",
     "AsyncProducer",
     "AsyncStream",
     "AsyncSubscription",
     "Connection",
+    "MissingError",
     "PermanentError",
     "Producer",
     "Result",
@@ -40,6 +43,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "aio": ["AsyncConnection", "AsyncProducer", "AsyncStream", "connect_async"],
+    "async_on_demand": ["AsyncOnDemand"],
     "async_subscription": ["AsyncSubscription"],
     "connection": ["Connection", "Stream", "connect"],
     "producer": ["Producer"],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -20,6 +20,7 @@ from rgma.client.result import Result, Row, Streamed, as_arrow, rows_of
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from rgma.client.async_on_demand import AsyncOnDemand
     from rgma.client.async_subscription import AsyncSubscription
 
 
@@ -35,14 +36,22 @@ class AsyncConnection(Opening):
 
     def __init__(self, locator: Locator, patience: float) -> None:
         self._transport = AsyncTransport(locator, patience)
+        self._patience = patience
         self._writers = protocol.Writers()
         self._opened: WeakSet[Opening] = WeakSet()
         self._adoption: Adoption | None = None
 
     async def query(
-        self, sql: str, params: Params = None, *, timeout: float | None = None, partial: bool = False
+        self,
+        sql: str,
+        params: Params = None,
+        *,
+        timeout: float | None = None,
+        partial: bool = False,
+        fresh: bool = False,
+        producers: Sequence[str] | None = None,
     ) -> Result:
-        reply = await self._send(protocol.one_time(sql, params, timeout, partial))
+        reply = await self._send(protocol.one_time(sql, params, timeout, partial, fresh, producers))
         chunks = [reply.body]
         try:
             while reply.has_rows and (chunk := await reply.read()):
@@ -54,24 +63,43 @@ class AsyncConnection(Opening):
     execute = query
 
     def stream(
-        self, sql: str, params: Params = None, *, timeout: float | None = None, partial: bool = False
+        self,
+        sql: str,
+        params: Params = None,
+        *,
+        timeout: float | None = None,
+        partial: bool = False,
+        fresh: bool = False,
+        producers: Sequence[str] | None = None,
     ) -> AsyncStream:
-        request = protocol.one_time(sql, params, timeout, partial)
+        request = protocol.one_time(sql, params, timeout, partial, fresh, producers)
         self._opened.add(stream := AsyncStream(lambda: self._send(request)))
         return stream
 
-    def subscribe(self, sql: str, params: Params = None, *, cursor: str | None = None) -> AsyncSubscription:
+    def subscribe(
+        self, sql: str, params: Params = None, *, cursor: str | None = None, partial: bool = False
+    ) -> AsyncSubscription:
         """The subscription is live once it has been awaited or entered."""
         from rgma.client.async_subscription import AsyncSubscription
 
-        self._opened.add(subscription := AsyncSubscription(self._transport, sql, params, cursor))
+        self._opened.add(subscription := AsyncSubscription(self._transport, sql, params, cursor, partial))
         return subscription
 
     def producer(
-        self, table: str, where: str | None = None, *, spool_limit: int | None = None
+        self, table: str, where: str | None = None, *, name: str | None = None, spool_limit: int | None = None
     ) -> AsyncProducer:
         locator = self._transport.locator
-        self._opened.add(producer := AsyncProducer(lambda: Producer(locator, table, where, spool_limit)))
+        self._opened.add(
+            producer := AsyncProducer(lambda: Producer(locator, table, where, name, spool_limit))
+        )
+        return producer
+
+    def on_demand(self, table: str, function: Callable[..., Any], where: str | None = None) -> AsyncOnDemand:
+        """Once this has been awaited or entered, `function` makes rows whenever `table` is read."""
+        from rgma.client.async_on_demand import AsyncOnDemand
+
+        producer = AsyncOnDemand(self._transport.locator, self._patience, table, where, function)
+        self._opened.add(producer)
         return producer
 
     async def close(self) -> None:
@@ -137,6 +165,11 @@ class AsyncProducer(Opening):
         self._make = make
         self._making: asyncio.Future[Producer] | None = None
         self._producer: Producer | None = None
+
+    @property
+    def id(self) -> str | None:
+        """None until the producer has been opened."""
+        return self._producer.id if self._producer else None
 
     async def insert(self, row: Mapping[str, Any]) -> None:
         producer = self._producer or await self._open()

@@ -14,8 +14,10 @@ from rgma.model.errors import RgmaError
 class AsyncSubscription(Subscribed, Opening):
     """An endless iterator of rows, which reconnects by itself. Cancelling a wait for a row loses none."""
 
-    def __init__(self, transport: AsyncTransport, sql: str, params: Params, cursor: str | None) -> None:
-        super().__init__(sql, params, cursor)
+    def __init__(
+        self, transport: AsyncTransport, sql: str, params: Params, cursor: str | None, partial: bool
+    ) -> None:
+        super().__init__(sql, params, cursor, partial)
         self._transport = transport
         self._reply: AsyncReply | None = None
         self._has_been_live = False

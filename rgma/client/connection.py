@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakSet
 
 from rgma.client import protocol
@@ -17,8 +17,11 @@ from rgma.client.transport import Reply, Transport
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from rgma.client.on_demand import OnDemand
     from rgma.client.producer import Producer
     from rgma.client.subscription import Subscription
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def connect(
@@ -38,38 +41,67 @@ class Connection:
     def __init__(self, locator: Locator, patience: float) -> None:
         self._transport = Transport(locator, patience)
         self._writers = protocol.Writers()
-        self._opened: WeakSet[Producer | Subscription] = WeakSet()
+        self._opened: WeakSet[OnDemand | Producer | Subscription] = WeakSet()
         locator.settle()
         self._adoption = Adoption(locator)
 
     def query(
-        self, sql: str, params: Params = None, *, timeout: float | None = None, partial: bool = False
+        self,
+        sql: str,
+        params: Params = None,
+        *,
+        timeout: float | None = None,
+        partial: bool = False,
+        fresh: bool = False,
+        producers: Sequence[str] | None = None,
     ) -> Result:
         """Run one statement and read its whole reply. A write takes effect once, however often it is sent."""
-        reply = self.send(protocol.one_time(sql, params, timeout, partial))
+        reply = self.send(protocol.one_time(sql, params, timeout, partial, fresh, producers))
         return Result(reply.headers, reply.body or b"".join(reply.chunks()))
 
     execute = query
 
     def stream(
-        self, sql: str, params: Params = None, *, timeout: float | None = None, partial: bool = False
+        self,
+        sql: str,
+        params: Params = None,
+        *,
+        timeout: float | None = None,
+        partial: bool = False,
+        fresh: bool = False,
+        producers: Sequence[str] | None = None,
     ) -> Stream:
         """Run a query whose result may not fit in memory."""
-        return Stream(self.send(protocol.one_time(sql, params, timeout, partial)))
+        return Stream(self.send(protocol.one_time(sql, params, timeout, partial, fresh, producers)))
 
-    def subscribe(self, sql: str, params: Params = None, *, cursor: str | None = None) -> Subscription:
+    def subscribe(
+        self, sql: str, params: Params = None, *, cursor: str | None = None, partial: bool = False
+    ) -> Subscription:
         """Follow a query. Every matching row published after this returns will arrive, once."""
         from rgma.client.subscription import Subscription
 
-        self._opened.add(subscription := Subscription(self._transport, sql, params, cursor))
+        self._opened.add(subscription := Subscription(self._transport, sql, params, cursor, partial))
         return subscription
 
-    def producer(self, table: str, where: str | None = None, *, spool_limit: int | None = None) -> Producer:
+    def producer(
+        self, table: str, where: str | None = None, *, name: str | None = None, spool_limit: int | None = None
+    ) -> Producer:
         """Publish to `table`, promising that every row satisfies `where`. The spool's limit is in bytes."""
         from rgma.client.producer import Producer
 
-        self._opened.add(producer := Producer(self._transport.locator, table, where, spool_limit))
+        self._opened.add(producer := Producer(self._transport.locator, table, where, name, spool_limit))
         return producer
+
+    def on_demand(self, table: str, where: str | None = None) -> Callable[[Function], Function]:
+        """A decorator. Until the connection closes, the function makes rows whenever `table` is read."""
+        from rgma.client.on_demand import OnDemand
+
+        def serve(function: Function) -> Function:
+            self._opened.add(producer := OnDemand(self._transport, table, where, function))
+            producer.start()
+            return function
+
+        return serve
 
     def send(self, request: Request) -> Reply:
         """Send a request of `rgma.client.protocol`, for a caller that wants the node's own bytes."""

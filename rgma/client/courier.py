@@ -33,22 +33,29 @@ class Courier:
     """Its methods raise RgmaError when the rows must wait. One thread at a time may `deliver`."""
 
     def __init__(
-        self, locator: Locator, writer: str, table: str, where: str | None, spool: Spool | None
+        self,
+        locator: Locator,
+        writer: str,
+        table: str,
+        where: str | None,
+        name: str | None,
+        spool: Spool | None,
     ) -> None:
         self._transport = Transport(locator, _PATIENCE, awaits_restart=False)
-        self._writer = writer
+        self._writer = writer  # Never the name: each bearer of that numbers its batches from 1.
+        self.id = name or writer
         self._table = table
         self._where = where
         self._renew_at = 0.0
         self._setback: protocol.Setback | None = None
-        self.outbox = Outbox(lambda: Manifest(writer, table, where, locator.destination), spool)
+        self.outbox = Outbox(lambda: Manifest(writer, table, where, locator.destination, name), spool)
         self.refusals = Refusals(table, writer)
         self.checker: Checker | None = None
         self.rows_delivered = 0
 
     def declare(self, silence: float = _SILENCE) -> Checker:
         """Declare the producer or renew its lease, and learn the table as it is now."""
-        description = self._send(protocol.declare(self._writer, self._table, self._where), silence)
+        description = self._send(protocol.declare(self.id, self._table, self._where), silence)
         if self.checker is None or self.checker.description != description:
             self.checker = Checker(description, self._where)
         self._renew_at = time.monotonic() + description["lease"] / 3
@@ -79,7 +86,7 @@ class Courier:
         self.outbox.close()
         if withdraw and self.checker:
             with suppress(RgmaError):  # Its lease will lapse.
-                self._send(protocol.withdraw(self._writer))
+                self._send(protocol.withdraw(self.id))
         self._transport.close()
 
     def _attempt(self, batch: Batch) -> list[Batch]:
@@ -87,17 +94,22 @@ class Courier:
         if self.checker is None:
             self.declare()
         self.outbox.record_destination()
-        request = protocol.bulk(self._table, batch.body, batch.format, producer=self._writer)
+        request = protocol.bulk(self._table, batch.body, batch.format, producer=self.id)
         try:
             self.rows_delivered += self._send(request.numbered(self._writer, batch.number))["inserted"]
         except PermanentError as error:
-            if error.code == "unknown_producer":
+            if error.code == "unknown_producer" or self._met_namesake(error):
                 self.declare()
                 return [batch]
             if error.row is None and error.code not in _ROW_FAULTS:
                 raise
             return self._sifted(batch, error)
         return []
+
+    def _met_namesake(self, refusal: RgmaError) -> bool:
+        """Whether the node held the rows to another predicate, such as that of an earlier run's spool."""
+        _, found, declared = refusal.message.partition(", but this producer declared ")
+        return bool(found) and self.id != self._writer and f"{self._where}. " not in declared
 
     def _sifted(self, batch: Batch, refusal: RgmaError | None) -> list[Batch]:
         """Set aside the rows that do not fit the table as it is now, or that the node blamed.

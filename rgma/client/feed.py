@@ -4,12 +4,18 @@ The node gives a cursor after each batch, but the user takes rows one by one. So
 mid-batch is the one before the batch, with the count and checksum of the rows taken since. A resumed
 subscription skips that many rows if the checksum agrees. If it does not, as when some have been
 erased meanwhile, it skips none: a repeat does less harm than a gap.
+
+Rows of different nodes come in no repeatable order. A batch's `lead`, added to the cursor before it,
+makes the node send that batch's rows first.
 """
 
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice
+from typing import NamedTuple
 
 from rgma.client import protocol
 from rgma.client.ipc import Decoder
@@ -18,20 +24,35 @@ from rgma.client.result import Row
 from rgma.client.values import python_rows
 from rgma.model.errors import RgmaError
 
-_MID_BATCH = re.compile(r"(.+)~([0-9]+)~([0-9a-f]{8})")
+_MID_BATCH = re.compile(r"(.+)~([0-9]{1,18})~([0-9a-f]{8})")
+
+
+class _Batch(NamedTuple):
+    rows: list[Row]
+    before: str  # The node's cursor.
+    lead: str
+
+
+class _MidBatch(NamedTuple):
+    start: str
+    taken: int
+    checksum: int
+
+    def __str__(self) -> str:
+        return f"{self.start}~{self.taken}~{self.checksum:08x}"
 
 
 class Feed:
-    def __init__(self, sql: str, params: Params, cursor: str | None) -> None:
+    def __init__(self, sql: str, params: Params, cursor: str | None, partial: bool) -> None:
         self._sql = sql if protocol.is_subscription(sql) else f"SUBSCRIBE {sql}"
         self._params = params
-        self._to_skip: tuple[int, int] | None = None
-        if cursor and (found := _MID_BATCH.fullmatch(cursor)):
-            cursor, self._to_skip = found[1], (int(found[2]), int(found[3], 16))
-        self._rows: list[Row] = []
-        self._taken = 0
-        self._before = self._after = cursor  # The node's cursors on either side of `_rows`.
-        self._summed = (0, 0)  # The last checksum, and the number of rows in it.
+        self._partial = partial
+        found = _MID_BATCH.fullmatch(cursor or "")
+        self._to_skip = _MidBatch(found[1], int(found[2]), int(found[3], 16)) if found else None
+        self._batches: deque[_Batch] = deque()  # Each has rows that are still to be taken.
+        self._taken = 0  # From the first batch.
+        self._summed = (0, 0)  # Its last checksum, and the number of rows in that.
+        self._after = cursor  # The node's latest.
         self._decoder = Decoder()
         self._failure: RgmaError | None = None
         self._backoff = Backoff()
@@ -42,15 +63,25 @@ class Feed:
     @property
     def cursor(self) -> str | None:
         """Resumes after the last row taken."""
-        if self._to_skip is None and self._taken == len(self._rows):
+        if self._to_skip:
+            return str(self._to_skip)
+        if not self._batches:
             return self._after
-        count, checksum = self._to_skip or (self._taken, self._checksum(self._taken))
-        return f"{self._before}~{count}~{checksum:08x}" if count else self._before
+        rows, before, lead = self._batches[0]
+        if not self._taken:
+            return before
+        # Carries on from the last call, as a careful user saves the cursor after every row.
+        checksum, done = self._summed
+        self._summed = (_checksum(rows[done : self._taken], checksum), self._taken)
+        return str(_MidBatch(before + lead, self._taken, self._summed[0]))
 
     def request(self) -> Request:
         """The request for a new connection, whose bytes go to `receive`."""
         self._decoder, self._failure, self.is_live = Decoder(), None, False
-        return protocol.statement(self._sql, self._params, cursor=self._after)
+        if self._to_skip:  # A later cursor may have lost the lead.
+            self._batches.clear()
+            self._after = self._to_skip.start
+        return protocol.statement(self._sql, self._params, partial=self._partial, cursor=self._after)
 
     def receive(self, chunk: bytes) -> None:
         if not chunk:
@@ -64,9 +95,10 @@ class Feed:
 
     def take(self) -> Row | None:
         """The next row, if it has arrived. A failure that ended the stream comes after its rows."""
-        if self._to_skip is None and self._taken < len(self._rows):
-            self._taken += 1
-            return self._rows[self._taken - 1]
+        if self._batches and not self._to_skip:
+            row = self._batches[0].rows[self._taken]
+            self._advance(1)
+            return row
         self.raise_failure()
         return None
 
@@ -80,36 +112,44 @@ class Feed:
         return self._backoff.pause_after(error)
 
     def _add(self, rows: list[Row], metadata: Mapping[bytes, bytes]) -> None:
-        if self._taken == len(self._rows):
-            self._rows, self._taken, self._before, self._summed = [], 0, self._after, (0, 0)
-        self._rows += rows
+        if rows:
+            self._batches.append(_Batch(rows, self._after or "", metadata.get(b"lead", b"").decode()))
         self._after = metadata[b"cursor"].decode()
-        self._before = self._before or self._after
-        self.missing = json.loads(metadata.get(b"missing", b"[]"))
+        was_missing, self.missing = self.missing, json.loads(metadata.get(b"missing", b"[]"))
         if self.is_live:
             self._backoff = Backoff()
         if self._to_skip:
-            count, checksum = self._to_skip
-            is_heartbeat = self.is_live and not rows
-            if len(self._rows) >= count or is_heartbeat:
-                is_same = len(self._rows) >= count and self._checksum(count) == checksum
-                self._taken, self._to_skip = count if is_same else 0, None
-        self.is_live = True
+            # The rows to skip may be at a node that is away, or that has only just returned.
+            self._skip(self._to_skip, is_last=self.is_live and not (rows or self.missing or was_missing))
+        # Once it runs, a node that is away is only listed. That holds after a reconnection too.
+        self.is_live = self._partial = True
 
-    def _checksum(self, count: int) -> int:
-        # Carries on from the last call, as a careful user saves the cursor after every row.
-        checksum, done = self._summed if self._summed[1] <= count else (0, 0)
-        for row in self._rows[done:count]:
-            checksum = zlib.crc32(ascii(row).encode(), checksum)
-        self._summed = (checksum, count)
-        return checksum
+    def _skip(self, place: _MidBatch, is_last: bool) -> None:
+        if sum(len(batch.rows) for batch in self._batches) >= place.taken:
+            rows = chain.from_iterable(batch.rows for batch in self._batches)
+            if _checksum(islice(rows, place.taken)) == place.checksum:
+                self._advance(place.taken)
+        elif not is_last:
+            return
+        self._to_skip = None
+
+    def _advance(self, count: int) -> None:
+        self._taken += count
+        while self._batches and self._taken >= len(self._batches[0].rows):
+            self._taken, self._summed = self._taken - len(self._batches.popleft().rows), (0, 0)
+
+
+def _checksum(rows: Iterable[Row], checksum: int = 0) -> int:
+    for row in rows:
+        checksum = zlib.crc32(ascii(row).encode(), checksum)
+    return checksum
 
 
 class Subscribed:
     """What both kinds of subscription show of their feed."""
 
-    def __init__(self, sql: str, params: Params, cursor: str | None) -> None:
-        self._feed = Feed(sql, params, cursor)
+    def __init__(self, sql: str, params: Params, cursor: str | None, partial: bool) -> None:
+        self._feed = Feed(sql, params, cursor, partial)
 
     @property
     def columns(self) -> list[str]:

@@ -57,6 +57,12 @@ def bodies(table: pa.Table) -> Iterator[tuple[bytes, int]]:
         yield _body(part), part.num_rows
 
 
+def whole_body(frame: Any) -> bytes | None:
+    """The frame as one IPC stream. None if it has no rows."""
+    tables = [table for table in tables_in(frame) if len(table)]
+    return _body(pa.concat_tables(tables)) if tables else None
+
+
 def checked_body(body: bytes, checker: Checker) -> bytes:
     """The same rows, for a body that was made without the table's description."""
     return _body(_checked(pa.ipc.open_stream(body).read_all(), checker))

@@ -50,8 +50,11 @@ def join_token_path(data: Path) -> Path:
 
 
 def owner_token(data: Path) -> str | None:
-    """The token in a data folder, if a node has written one."""
-    path = owner_token_path(data)
+    return token_in(owner_token_path(data))
+
+
+def token_in(path: Path) -> str | None:
+    """The token in this file, if a node has written one."""
     try:
         return path.read_text().strip()
     except FileNotFoundError:

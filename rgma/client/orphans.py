@@ -44,7 +44,7 @@ def send_orphans(locator: Locator, stop: threading.Event, *, any_node: bool) -> 
             theirs = locator.towards(manifest.destination)
             if not (any_node or locator.shares_node_with(theirs)):
                 continue
-            courier = Courier(theirs, manifest.writer, manifest.table, manifest.where, spool)
+            courier = Courier(theirs, manifest.writer, manifest.table, manifest.where, manifest.name, spool)
             while not stop.is_set() and courier.deliver():
                 pass
         except RgmaError as error:

@@ -11,6 +11,7 @@ from rgma.client.locator import Locator
 from rgma.client.outbox import DEFAULT_SPOOL_LIMIT
 from rgma.client.rows import Checker, unchecked_line
 from rgma.client.sender import Sender
+from rgma.model.caller import check_producer_id
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.model.formats import Format
 
@@ -26,7 +27,12 @@ class Producer:
     In a forked child it is a new producer, and the rows inserted before the fork stay the parent's.
     """
 
-    def __init__(self, locator: Locator, table: str, where: str | None, spool_limit: int | None) -> None:
+    def __init__(
+        self, locator: Locator, table: str, where: str | None, name: str | None, spool_limit: int | None
+    ) -> None:
+        if name is not None:
+            check_producer_id(name)
+        self._name = name
         self._locator = locator
         self._table = table
         self._where = where
@@ -36,6 +42,11 @@ class Producer:
             self._sender.courier.declare()
         self._sender.make_room()
         forks.watch(self)
+
+    @property
+    def id(self) -> str:
+        """Its name, or else a random one. A directed query names it as NODE/ID."""
+        return self._sender.courier.id
 
     def insert(self, row: Mapping[str, Any]) -> None:
         """Stamp a row with the time now, unless it has its own, and queue it. A bad row raises here."""
@@ -97,7 +108,7 @@ class Producer:
         self.close()
 
     def _new_sender(self) -> Sender:
-        courier = Courier(self._locator, protocol.new_id(), self._table, self._where, None)
+        courier = Courier(self._locator, protocol.new_id(), self._table, self._where, self._name, None)
         return Sender(courier, self._spool_limit)
 
     def _insert_rows(self, rows: Iterable[Any]) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 
 from rgma.client import forks
 from rgma.client.wire import parameter
-from rgma.model.errors import PermanentError, RgmaError, TemporaryError, quoted
+from rgma.model.errors import MissingError, PermanentError, RgmaError, TemporaryError, quoted
 from rgma.model.formats import Format
 
 Params = Sequence[Any] | None
@@ -22,8 +22,10 @@ Body = bytes | Callable[[], Iterable[bytes]]  # A function gives the chunks afre
 DEFAULT_PATIENCE = 10.0
 _CONNECT_TIMEOUT = 10.0
 _DEADLINE_GRACE = 2.0  # Lets the node's own report of a timeout arrive first.
-_SUBSCRIPTION_SILENCE = 20.0  # Four heartbeats.
+_STREAM_SILENCE = 20.0  # Four heartbeats.
 _LONGEST_RETRY_AFTER = 300.0  # A gateway's mistake must not silence a producer for days.
+_LONGEST_EXCUSE = 500  # In characters, which must fit a URL.
+_JSON = {"Content-Type": Format.JSON.media_type}
 _SUBSCRIBE = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+subscribe\b", re.IGNORECASE | re.DOTALL)
 
 
@@ -78,44 +80,77 @@ def statement(
     format: Format = Format.ARROW,
     timeout: float | None = None,
     partial: bool = False,
+    fresh: bool = False,
+    producers: Sequence[str] | None = None,
     cursor: str | None = None,
 ) -> Request:
     if isinstance(params, str | bytes | Mapping):
         raise PermanentError("invalid_request", f"Give parameters as a list, not as {quoted(params)}.")
+    if producers is not None and (isinstance(producers, str) or not producers):
+        raise PermanentError(
+            "invalid_request", f"Give producers as a list of NODE or NODE/ID, not as {quoted(producers)}."
+        )
     body = {"sql": sql, "params": [] if params is None else [parameter(value) for value in params]}
     if cursor is not None:
         body["cursor"] = cursor
     if is_subscription(sql):
-        silence: float | None = _SUBSCRIPTION_SILENCE
+        silence: float | None = _STREAM_SILENCE
     else:
         silence = None if timeout is None else max(timeout, 0) + _DEADLINE_GRACE
-    path = _path("/sql", format=format, timeout=timeout, partial="true" if partial else None)
-    return Request("POST", path, json.dumps(body).encode(), {"Content-Type": Format.JSON.media_type}, silence)
+    directed = ",".join(producers) if producers else None
+    path = _path("/sql", format=format, timeout=timeout, partial=partial, fresh=fresh, producers=directed)
+    return Request("POST", path, json.dumps(body).encode(), _JSON, silence)
 
 
-def one_time(sql: str, params: Params, timeout: float | None, partial: bool) -> Request:
+def one_time(
+    sql: str,
+    params: Params,
+    timeout: float | None,
+    partial: bool,
+    fresh: bool,
+    producers: Sequence[str] | None,
+) -> Request:
     if is_subscription(sql):
         raise PermanentError("invalid_request", "SUBSCRIBE never ends: give it to subscribe().")
-    return statement(sql, params, timeout=timeout, partial=partial)
+    return statement(sql, params, timeout=timeout, partial=partial, fresh=fresh, producers=producers)
 
 
 def bulk(table: str, body: Body, format: Format, *, producer: str = "", count_keys: bool = False) -> Request:
-    path = _path(f"/bulk/{quote(table, safe='')}", count_keys="true" if count_keys else None)
+    path = _path(f"/bulk/{quote(table, safe='')}", count_keys=count_keys)
     headers = {"Content-Type": format.media_type} | ({"Rgma-Producer": producer} if producer else {})
     return Request("POST", path, body, headers)
 
 
 def declare(producer: str, table: str, where: str | None) -> Request:
     body = json.dumps({"table": table} if where is None else {"table": table, "where": where}).encode()
-    return Request("PUT", f"/producers/{producer}", body, {"Content-Type": Format.JSON.media_type})
+    return Request("PUT", f"/producers/{producer}", body, _JSON)
 
 
 def withdraw(producer: str) -> Request:
     return Request("DELETE", f"/producers/{producer}")
 
 
+def stand_behind(table: str, where: str | None) -> Request:
+    body = json.dumps({} if where is None else {"where": where}).encode()
+    return Request("POST", f"/on-demand/{quote(table, safe='')}", body, _JSON, _STREAM_SILENCE)
+
+
+def answer(request: str, body: bytes, format: Format) -> Request:
+    return Request("POST", f"/answers/{request}", body, {"Content-Type": format.media_type}, _STREAM_SILENCE)
+
+
+def excuse(request: str, message: str) -> Request:
+    """Fails the query that made the request."""
+    path = _path(f"/answers/{request}", error=message[:_LONGEST_EXCUSE].encode(errors="replace"))
+    return Request("POST", path, silence=_STREAM_SILENCE)
+
+
+def forget(node: str, force: bool) -> Request:
+    return Request("DELETE", _path(f"/nodes/{quote(node, safe='')}", force=force))
+
+
 def _path(path: str, **options: object) -> str:
-    given = {name: value for name, value in options.items() if value is not None}
+    given = {k: "true" if v is True else v for k, v in options.items() if v is not None and v is not False}
     return f"{path}?{urlencode(given)}" if given else path
 
 
@@ -124,9 +159,17 @@ def has_rows(headers: Mapping[str, str]) -> bool:
     return "rgma-missing" in headers or "rgma-query" in headers or "transfer-encoding" in headers
 
 
+def lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The whole lines of a stream."""
+    rest = b""
+    for chunk in chunks:
+        *whole, rest = (rest + chunk).split(b"\n")
+        yield from whole
+
+
 def failure(status: int, headers: Mapping[str, str], body: bytes, address: object) -> RgmaError:
     error, seconds = _error(status, body, address), headers.get("retry-after", "").strip()
-    if error.retry and status in (429, 503) and seconds.isdecimal():
+    if error.retry and status in (429, 503) and seconds.isdecimal() and not isinstance(error, MissingError):
         error = error if isinstance(error, Setback) else Setback(error.code, error.message, error.row)
         error.not_before = time.monotonic() + min(float(seconds), _LONGEST_RETRY_AFTER)
     return error
@@ -201,6 +244,8 @@ class Retries:
 
     def pause_after(self, error: RgmaError, awaits_node: bool) -> float:
         """Seconds to wait first, or else raises. An absent node is waited for only if `awaits_node`."""
+        if isinstance(error, MissingError):  # The node has done the waiting, and the caller has a choice.
+            raise error
         if isinstance(error, Disconnected):
             self._in_doubt = error
         elif self._in_doubt and isinstance(error, Setback):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import deque
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +44,10 @@ class Coverage:
         return list(json.loads(self._headers.get("rgma-missing", "[]")))
 
     @property
-    def as_of(self) -> dict[str, str]:
-        return dict(json.loads(self._headers.get("rgma-as-of", "{}")))
+    def as_of(self) -> dict[str, datetime]:
+        """The moments are naive and in UTC, like any TIMESTAMP."""
+        moments = json.loads(self._headers.get("rgma-as-of", "{}"))
+        return {node: datetime.fromisoformat(text).replace(tzinfo=None) for node, text in moments.items()}
 
 
 class Result(Coverage):

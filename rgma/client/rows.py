@@ -33,10 +33,10 @@ def plain_line(row: Mapping[str, Any]) -> bytes:
 
 
 def unchecked_line(row: Mapping[str, Any]) -> bytes:
-    return plain_line({**_by_name(row), INSERTED_AT: now()})
+    return plain_line({**by_name(row), INSERTED_AT: now()})
 
 
-def _by_name(row: Any) -> dict[str, Any]:
+def by_name(row: Any) -> dict[str, Any]:
     if isinstance(row, Mapping) and all(isinstance(name, str) for name in row):
         return {str(name): value for name, value in row.items()}
     raise PermanentError("invalid_value", f"A row is a dict from column names to values, not {quoted(row)}.")
@@ -51,7 +51,7 @@ class Checker:
 
     def __init__(self, description: Mapping[str, Any], where: str | None) -> None:
         self.description = description
-        self.table = table = _table(description)
+        self.table = table = described_table(description)
         tree = description.get("predicate")
         self.predicate = predicates.from_json(tree, table) if tree else predicates.ALWAYS
         self._where = where
@@ -100,7 +100,7 @@ class Checker:
         return _encode_lines([given_values])
 
     def stamped(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        given = _by_name(row)
+        given = by_name(row)
         inserted_at = given.pop(INSERTED_AT, None)
         if not self.is_stamp_among(given):
             given[self.table.stamp.name] = inserted_at or now()
@@ -137,7 +137,7 @@ class Checker:
         return lambda plain: test(values_of(plain))
 
 
-def _table(description: Mapping[str, Any]) -> Table:
+def described_table(description: Mapping[str, Any]) -> Table:
     columns = tuple(
         Column(f"c{index}", column["name"], ColumnType.parse(column["type"]), column["not_null"])
         for index, column in enumerate(description["columns"])

@@ -34,6 +34,7 @@ class Manifest(msgspec.Struct, frozen=True):
     table: str
     where: str | None
     destination: Destination
+    name: str | None = None
 
 
 class _Entry(NamedTuple):

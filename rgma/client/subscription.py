@@ -14,8 +14,10 @@ from rgma.model.errors import RgmaError
 class Subscription(Subscribed):
     """An endless iterator of rows, which reconnects by itself. Any thread may `close` it."""
 
-    def __init__(self, transport: Transport, sql: str, params: Params, cursor: str | None) -> None:
-        super().__init__(sql, params, cursor)
+    def __init__(
+        self, transport: Transport, sql: str, params: Params, cursor: str | None, partial: bool
+    ) -> None:
+        super().__init__(sql, params, cursor, partial)
         self._transport = transport
         self._closed = threading.Event()
         self._reading = threading.RLock()

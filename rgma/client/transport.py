@@ -1,6 +1,7 @@
 """Blocking HTTP to one node, over connections that are kept alive and shared between threads."""
 
 import http.client
+import os
 import select
 import socket
 import time
@@ -46,9 +47,13 @@ class Link:
             self._http.request(request.method, self.endpoint.address.prefix + request.path, body, headers)
         return self._http.getresponse()
 
-    def interrupt(self) -> None:
+    def interrupt(self, gently: bool) -> None:
         with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            self._socket.shutdown(socket.SHUT_WR if gently else socket.SHUT_RDWR)
+
+    def disown(self) -> None:
+        with suppress(OSError):
+            os.close(self._socket.detach())
 
     def close(self) -> None:
         self._http.close()
@@ -89,10 +94,16 @@ class Reply:
         finally:
             self.close()
 
-    def interrupt(self) -> None:
-        """Make another thread's `read` fail."""
+    def interrupt(self, *, gently: bool = False) -> None:
+        """Make another thread's `read` fail: at once or, if `gently`, when the node has hung up too."""
         if link := self._link:
-            link.interrupt()
+            link.interrupt(gently)
+
+    def disown(self) -> None:
+        """In a forked child, where `close` would wait for ever on the lock of the parent's reader."""
+        link, self._link = self._link, None
+        if link:
+            link.disown()
 
     def close(self) -> None:
         link, self._link = self._link, None

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from tqdm import tqdm
 
 import rgma
-from rgma.cli.running import counted, printable
+from rgma.cli.running import counted, located, printable
 from rgma.client import protocol
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
             try:
                 reply = _load(db, args.table, file, format)
             except RgmaError as error:
-                raise type(error)(error.code, f"{label}: {error}") from None
+                raise located(error, label) from None
             print(printable(f"{label}: {_summary(args.table, reply)}"), flush=True)
     return 0
 

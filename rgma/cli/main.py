@@ -34,14 +34,15 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--listen", metavar="HOST:PORT", help="its address (default: 127.0.0.1:8484)")
     serve.add_argument("--name", help="its name (default: the host's)")
     serve.add_argument("--site", help="the site that it belongs to")
-    serve.add_argument("--join", metavar="URL", help="a node of the database to join; see RGMA_JOIN_TOKEN")
-    serve.add_argument("--outbound-only", action="store_true", help="no other node can dial this one")
+    serve.add_argument("--join", metavar="URL", help="join the node at this address, with RGMA_JOIN_TOKEN")
+    serve.add_argument("--outbound-only", action="store_true", help="never be dialled by other nodes")
     serve.add_argument(
         "--no-auth", action="store_true", help="treat every caller as the owner; loopback only"
     )
     serve.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
 
     token = command("token", "print the owner's token")
+    token.add_argument("kind", nargs="?", choices=["join"], help="print the token that nodes join with")
     token.add_argument(
         "--data", type=Path, metavar="DIR", help="a node's data folder (default: your running node's)"
     )
@@ -54,6 +55,13 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     command("flush", "send the rows that ended producers left in their spools")
+
+    actions = command("node", "manage the nodes that have joined").add_subparsers(
+        required=True, metavar="ACTION"
+    )
+    forget = actions.add_parser("forget", help="remove a node that will not return")
+    forget.add_argument("name", metavar="NAME")
+    forget.add_argument("--force", action="store_true", help="give up the rows that no archive has")
     return parser
 
 

@@ -3,9 +3,9 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from rgma.model.errors import RgmaError
+from rgma.model.errors import MissingError, RgmaError
 
 
 def exit_status(command: Callable[[], int]) -> int:
@@ -24,9 +24,28 @@ def exit_status(command: Callable[[], int]) -> int:
     return status
 
 
+def located(error: RgmaError, place: str) -> RgmaError:
+    """The same error, saying where in the user's input it arose."""
+    message = f"{place}: {error}"
+    if isinstance(error, MissingError):
+        return MissingError(message, error.missing)
+    return type(error)(error.code, message)
+
+
 def complain(message: object) -> None:
     """Write to stderr. A message may quote data, which must not drive the terminal."""
     print(*map(printable, str(message).split("\n")), sep="\n", file=sys.stderr)
+
+
+def print_lines(lines: list[str]) -> None:
+    text = "".join(f"{line}\n" for line in lines)
+    pass_through([text.encode(sys.stdout.encoding, "backslashreplace")])
+
+
+def pass_through(chunks: Iterable[bytes]) -> None:
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
 
 
 def printable(text: str) -> str:

@@ -3,18 +3,19 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import rgma
 from rgma.cli import table
-from rgma.cli.running import complain, counted, exit_status
+from rgma.cli.follow import follow
+from rgma.cli.running import complain, counted, exit_status, located, pass_through, print_lines
 from rgma.cli.script import Splitter, Statement, split
 from rgma.client import protocol
 from rgma.client.result import Coverage
-from rgma.client.transport import Reply
-from rgma.model.errors import PermanentError, RgmaError
+from rgma.model.errors import MissingError, PermanentError, RgmaError
 from rgma.model.formats import Format
 
 NODE_MISSING = 3
@@ -37,12 +38,23 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--timeout", type=float, metavar="S", help="seconds that each statement may take")
     parser.add_argument("--partial", action="store_true", help="answer from the nodes that reply")
+    parser.add_argument(
+        "--fresh", action="store_true", help="count a node as missing if only its past is known"
+    )
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
-    return exit_status(lambda: _run(args))
+    return exit_status(lambda: _status(args))
+
+
+def _status(args: argparse.Namespace) -> int:
+    try:
+        return _run(args)
+    except MissingError as error:
+        complain(error)
+        return NODE_MISSING
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -85,7 +97,7 @@ class Shell:
             except RgmaError as error:
                 if source is None:
                     raise
-                raise type(error)(error.code, f"{source}, line {statement.line}: {error}") from None
+                raise located(error, f"{source}, line {statement.line}") from None
 
     def prompt(self) -> None:
         with suppress(ImportError):
@@ -99,6 +111,7 @@ class Shell:
                     return
                 self.run_script(splitter.feed(line + "\n"), None)
             except RgmaError as error:
+                self.missed_a_node |= isinstance(error, MissingError)
                 complain(error)
             except KeyboardInterrupt:
                 print()
@@ -109,24 +122,32 @@ class Shell:
 
     def run(self, sql: str) -> None:
         format, args = self._format or Format.JSON, self._args
-        reply = self._db.send(
-            protocol.statement(sql, format=format, timeout=args.timeout, partial=args.partial)
+        request = partial(
+            protocol.statement,
+            sql,
+            format=format,
+            timeout=args.timeout,
+            partial=args.partial,
+            fresh=args.fresh,
         )
+        if protocol.is_subscription(sql):
+            follow(self._db, request, self._format)
+        reply = self._db.send(request())
         try:
             if not reply.has_rows:
                 self._show_outcome(reply.body)
-            elif protocol.is_subscription(sql):
-                self._follow(reply)
             elif self._format:
-                _pass_through(reply.chunks())
+                pass_through(reply.chunks())
             else:
                 _show_rows(b"".join(reply.chunks()))
         finally:
             reply.close()
         coverage = Coverage(reply.headers)
-        self._note_missing(coverage.missing)
+        if coverage.missing:
+            self.missed_a_node = True
+            complain(f"Missing from this answer: {', '.join(coverage.missing)}.")
         for node, moment in coverage.as_of.items():
-            complain(f"{node} is away; its rows are as of {moment}.")
+            complain(f"{node} is away; this answer has it as of {moment:%Y-%m-%d %H:%M:%S} UTC.")
 
     def _show_outcome(self, body: bytes) -> None:
         if self._format is None:
@@ -134,53 +155,11 @@ class Shell:
             counts = [f"{verb.title()} {counted(n, 'row')}." for verb, n in outcome.items() if verb != "ok"]
             print(*counts or ["OK."], flush=True)
         elif self._format is Format.JSON:  # In any other format, it would spoil the rows around it.
-            _pass_through([body.rstrip() + b"\n"])
-
-    def _follow(self, reply: Reply) -> None:
-        if self._format is Format.ARROW:
-            _pass_through(reply.chunks())
-        else:
-            layout = table.Table([])
-            for line in _lines(reply.chunks()):
-                message = table.parse(line)
-                if "error" in message:
-                    raise RgmaError.from_json(json.loads(line))
-                if self._format:
-                    _pass_through([line + b"\n"])
-                elif "columns" in message:
-                    layout = table.Table(message["columns"])
-                    _print_lines(layout.header())
-                else:
-                    _print_lines(layout.lines(message["rows"]))
-                self._note_missing(message.get("missing", []))
-        raise protocol.Disconnected("unavailable", "The node ended the subscription.")
-
-    def _note_missing(self, nodes: list[str]) -> None:
-        if nodes:
-            self.missed_a_node = True
-            complain(f"Missing from this answer: {', '.join(nodes)}.")
+            pass_through([body.rstrip() + b"\n"])
 
 
 def _show_rows(body: bytes) -> None:
     result = table.parse(body)
     layout = table.Table(result["columns"])
     lines = layout.lines(result["rows"])
-    _print_lines([*layout.header(), *lines, f"({counted(len(lines), 'row')})"])
-
-
-def _print_lines(lines: list[str]) -> None:
-    text = "".join(f"{line}\n" for line in lines)
-    _pass_through([text.encode(sys.stdout.encoding, "backslashreplace")])
-
-
-def _pass_through(chunks: Iterable[bytes]) -> None:
-    for chunk in chunks:
-        sys.stdout.buffer.write(chunk)
-        sys.stdout.buffer.flush()
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from lines
+    print_lines([*layout.header(), *lines, f"({counted(len(lines), 'row')})"])

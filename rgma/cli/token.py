@@ -1,4 +1,4 @@
-"""`rgma token`: print the owner's token."""
+"""`rgma token`: print the owner's token, or the one that nodes join with."""
 
 import argparse
 
@@ -11,10 +11,11 @@ def run(args: argparse.Namespace) -> int:
     if data is None:
         node = local.own_node()
         data = node.data if node else local.default_data_dir()
-    if (token := local.owner_token(data)) is None:
+    path = local.join_token_path(data) if args.kind == "join" else local.owner_token_path(data)
+    if (token := local.token_in(path)) is None:
         raise PermanentError(
             "not_found",
-            f"{data} holds no token. A node writes one at its first start: run `rgma serve`, "
+            f"{data} holds no {path.name}. A node writes one at its first start: run `rgma serve`, "
             "or name its folder with --data.",
         )
     print(token)

@@ -18,7 +18,7 @@ from rgma.catalog.catalog import Catalog, Changes, holding_change, node_change
 from rgma.catalog.directory import Holding
 from rgma.catalog.directory import Node as Member
 
-NODES, PRODUCERS_EACH = 1_000, 10
+NODES, SITES, PRODUCERS_EACH = 1_000, 10, 10
 
 
 def wire(lab: Lab, system: type[Grid]) -> float:
@@ -82,7 +82,7 @@ def plan_for_one(lab: Lab, system: type[Node]) -> float:
 
 
 def plan_for_a_tenth(lab: Lab, system: type[Node]) -> float:
-    return _planning(lab, system, matching=NODES // 10)
+    return _planning(lab, system, matching=NODES // SITES)
 
 
 def plan_for_all(lab: Lab, system: type[Node]) -> float:
@@ -97,9 +97,8 @@ def _planning(lab: Lab, system: type[Node], matching: int) -> float:
     node.start()
     times = []
     for trial in range(20 * lab.trials):
-        first = trial % (NODES - matching + 1)
-        hosts = ", ".join(f"'host{number}-0'" for number in range(first, first + matching))
-        where = f"cpu > {trial}" + (f" AND host IN ({hosts})" if matching < NODES else "")
+        narrowing = {1: f"host = 'host{trial}-0'", NODES // SITES: f"site = 'site{trial % SITES}'"}
+        where = f"cpu > {trial} AND {narrowing.get(matching, 'load1 > 0')}"
         start = perf_counter()
         steps = node.query(f"EXPLAIN SELECT site, avg(load1) FROM history(load) WHERE {where} GROUP BY site")
         times.append(perf_counter() - start)
@@ -108,13 +107,18 @@ def _planning(lab: Lab, system: type[Node], matching: int) -> float:
 
 
 async def _register_nodes(folder: Path) -> None:
-    """Write to a stopped node's catalog what so many nodes would, each with producers of one host each."""
+    """Write to a stopped node's catalog what so many nodes would, each with a producer for each host."""
     catalog = Catalog(folder / "catalog.sqlite", [])
     table, keeper, changes = catalog.schema.tables["default.load"], catalog.directory.keeper, Changes()
     assert keeper
     for number in range(NODES):
         hosts = [f"host{number}-{producer}" for producer in range(PRODUCERS_EACH)]
         changes |= node_change(Member(f"id{number}", f"node{number}", parent=keeper.id, outbound_only=True))
-        changes |= holding_change(table.id, f"id{number}", Holding(["in", table.key[0], *hosts]))
+        promise = [
+            "and",
+            ["=", table.column("site").slot, f"site{number % SITES}"],
+            ["in", table.key[0], *hosts],
+        ]
+        changes |= holding_change(table.id, f"id{number}", Holding(promise))
     await catalog.write(lambda: changes)
     await catalog.close()

@@ -9,7 +9,7 @@ from rgma.archiver.intake import Intake
 from rgma.archiver.rollup import REDUCE, Reducing, Roller
 from rgma.archiver.supply import TAKE, Supply
 from rgma.catalog.directory import LogReport, Report
-from rgma.consumer.gathering import Federation
+from rgma.consumer.federation import Federation
 from rgma.store.store import Store
 
 _LARGE_TRANSFERS = 2

@@ -15,7 +15,7 @@ from rgma.catalog.directory import Cover, Node, State, log_id
 from rgma.catalog.keyvalue import Revision
 from rgma.catalog.replication import BRIEF_PATIENCE
 from rgma.catalog.schema import Rollup, View
-from rgma.consumer.gathering import Federation
+from rgma.consumer.federation import Federation
 from rgma.consumer.scoping import between
 from rgma.consumer.snapshot import Snapshot
 from rgma.consumer.spool import Spool

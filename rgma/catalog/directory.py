@@ -10,7 +10,7 @@ import msgspec
 import xxhash
 
 from rgma.model.overlap import either, may_overlap, pinned_values, restricted_to
-from rgma.model.predicate import ALWAYS, NEVER, Predicate, from_json, matches
+from rgma.model.predicate import NEVER, Predicate, columns_of, from_json, matches
 from rgma.model.spans import Spans
 from rgma.model.table import Table
 
@@ -95,15 +95,19 @@ class Holders:
 
     def matching(self, wanted: Predicate) -> list[str]:
         """The nodes that may have rows which match."""
-        nodes = list(self.predicates) if not (pins := pinned_values(wanted)) else None
-        for slot, values in pins.items():
+        nodes = list(self.predicates)
+        for slot, values in pinned_values(wanted).items():
             by_value, loose = self._index(slot)
-            found = list(dict.fromkeys([*loose, *(node for v in values for node in by_value.get(v, ()))]))
-            nodes = found if nodes is None or len(found) < len(nodes) else nodes
-        assert nodes is not None
-        if wanted == ALWAYS:
+            found = dict.fromkeys([*loose, *(node for value in values for node in by_value.get(value, ()))])
+            nodes = list(found) if len(found) < len(nodes) else nodes
+        if not any(column.slot in self._promised_slots for column in columns_of(wanted)):
             return nodes
+        wanted = restricted_to(wanted, self._promised_slots)
         return [node for node in nodes if may_overlap(self.predicates[node], wanted)]
+
+    @cached_property
+    def _promised_slots(self) -> set[str]:
+        return {column.slot for predicate in self.predicates.values() for column in columns_of(predicate)}
 
     def with_key(self, key: Sequence[object]) -> list[str]:
         """As `matching`, for one whole key."""

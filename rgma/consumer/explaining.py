@@ -1,14 +1,14 @@
 """EXPLAIN: which nodes are asked what, and why the others are not."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rgma.catalog.directory import Directory, Node, State
-from rgma.consumer.gathering import Outcome
+from rgma.catalog.directory import Directory, State
+from rgma.consumer.collecting import Outcome, Reply
 from rgma.consumer.snapshot import Snapshot
-from rgma.mediator.placement import Placement, Scope
+from rgma.mediator.placement import Placement
 from rgma.mediator.plan import Mode, Source
 from rgma.store.segment import Segment
 
@@ -24,12 +24,8 @@ class Step(NamedTuple):
 
 def as_batch(steps: Sequence[Step], *, analyze: bool) -> pa.RecordBatch:
     types = [pa.string()] * 3 + [pa.int64(), pa.int64(), pa.float64()] * analyze
-    return pa.record_batch(
-        {
-            name: pa.array([s[n] for s in steps], type)
-            for n, (name, type) in enumerate(zip(Step._fields, types, strict=False))
-        }
-    )
+    columns = zip(Step._fields, zip(*steps, strict=True), types, strict=False)
+    return pa.record_batch({name: pa.array(values, type) for name, values, type in columns})
 
 
 def local_step(snapshot: Snapshot, node: str) -> Step:
@@ -41,52 +37,46 @@ def local_step(snapshot: Snapshot, node: str) -> Step:
 
 def remote_steps(outcome: Outcome, directory: Directory) -> Iterator[Step]:
     if node := outcome.forwarded_to:
-        reply, name = outcome.replies.get(node), directory.nodes[node].name
-        measures = (reply.spools[0].rows, reply.spools[0].nbytes, reply.seconds) if reply else ()
+        name, measures = directory.nodes[node].name, _measures(outcome.replies.get(node), 0)
         yield Step("forward", name, "the whole query", *measures)
     for number, (source, placement) in enumerate(zip(outcome.plan.sources, outcome.placements, strict=False)):
         if outcome.pieces or outcome.snapshots or any(scope.archive for _, scope in placement.asks):
             yield from _asks(outcome, number, directory)
-        asked = {node for node, _ in placement.asks}
         if source.table.per_node or not source.table.on_demand:
-            for other in sorted(directory.nodes.values(), key=lambda node: node.name):
-                if other.id not in asked and (reason := _why_not(other, source, placement, directory)):
-                    yield Step("skip", other.name, f"{source}: {reason}")
+            yield from _skips(source, placement, directory)
 
 
 def _asks(outcome: Outcome, number: int, directory: Directory) -> Iterator[Step]:
-    source = outcome.plan.sources[number]
-    for node, scope in outcome.placements[number].asks:
-        name, reply = directory.nodes[node].name, outcome.replies.get(node)
-        pieces = outcome.pieces.get(node, [])
-        which = next(
-            (n for n, (of, piece) in enumerate(pieces) if of == number and piece.scope == scope), None
-        )
-        detail = (
-            f"{source}{_whence(scope, outcome)}: {'read in place' if which is None else pieces[which][1].sql}"
-        )
-        if reply and which is not None:
-            yield Step(
-                "ask", name, detail, reply.spools[which].rows, reply.spools[which].nbytes, reply.seconds
-            )
-        else:
-            yield Step("ask", name, detail)
-
-
-def _whence(scope: Scope, outcome: Outcome) -> str:
+    source = str(outcome.plan.sources[number])
     names = {archive.id: str(archive.name) for archive in outcome.route.schema.archives.values()}
-    taken = f", less what is in {', '.join(names[id] for id in scope.taken)}" if scope.taken else ""
-    return (f", from archive {names[scope.archive]}" if scope.archive else "") + taken
+    for node, scope in outcome.placements[number].asks:
+        what, measures = "read in place", ()
+        for index, (of, piece) in enumerate(outcome.pieces.get(node, ())):
+            if of == number and piece.scope is scope:
+                what, measures = piece.sql, _measures(outcome.replies.get(node), index)
+        archive = f", from archive {names[scope.archive]}" if scope.archive else ""
+        taken = f", less what is in {', '.join(names[id] for id in scope.taken)}" if scope.taken else ""
+        yield Step("ask", directory.nodes[node].name, f"{source}{archive}{taken}: {what}", *measures)
 
 
-def _why_not(node: Node, source: Source, placement: Placement, directory: Directory) -> str | None:
-    if note := placement.notes.get(node.id):
-        return note
-    if reason := placement.gaps.missing.get(node.name):
-        return f"missing, as {reason}"
-    if node.state in (State.FORGOTTEN, State.LOST):
-        return None
-    if node.id not in directory.holdings.get(source.table.id, ()):
-        return "it has no rows of the table"
-    columns = " on the key" if source.mode is Mode.LATEST else ""
-    return f"its producers rule out the query's conditions{columns}"
+def _measures(reply: Reply | None, piece: int) -> tuple[Any, ...]:
+    return (reply.spools[piece].rows, reply.spools[piece].nbytes, reply.seconds) if reply else ()
+
+
+def _skips(source: Source, placement: Placement, directory: Directory) -> Iterator[Step]:
+    label, asked = str(source), {node for node, _ in placement.asks}
+    holders = directory.holdings.get(source.table.id, {})
+    ruled_out = f"its producers rule out the query's conditions{' on the key' * (source.mode is Mode.LATEST)}"
+    for node in directory.nodes.values():
+        if node.id in asked:
+            continue
+        if note := placement.notes.get(node.id):
+            yield Step("skip", node.name, f"{label}: {note}")
+        elif reason := placement.gaps.missing.get(node.name):
+            yield Step("skip", node.name, f"{label}: missing, as {reason}")
+        elif node.state not in (State.FORGOTTEN, State.LOST):
+            yield Step(
+                "skip",
+                node.name,
+                f"{label}: {ruled_out if node.id in holders else 'it has no rows of the table'}",
+            )

@@ -39,6 +39,7 @@ Batch = tuple[int, memoryview]  # Some rows of the piece with this number.
 class Answer(msgspec.Struct, frozen=True, array_like=True):
     batches: list[Batch]  # Those that were not worth a message of their own.
     gaps: Gaps
+    revision: Revision  # Of the catalog here, which admits all of these rows.
 
 
 FRAGMENT = Operation[Fragment, Batch, Answer]("fragment", Fragment, Batch, Answer)
@@ -57,16 +58,16 @@ class Fragments:
         terms = fragment.asker.terms(";\n".join(piece.sql for piece in fragment.pieces))
         plans = [(await self.routes.route(piece.sql, piece.mode)).plan for piece in fragment.pieces]
         reads = [(plan.sources[0], piece.scope) for plan, piece in zip(plans, fragment.pieces, strict=True)]
-        answer = Answer([], terms.gaps)
+        batches: list[Batch] = []
         with self.activity.recording(terms.principal, terms.sql) as record:
             snapshots = await self.sources.snapshots(reads, terms, fragment.now)
             for number, (plan, snapshot) in enumerate(zip(plans, snapshots, strict=True)):
                 async with self.queries.execution(fragment.now) as execution:
                     rows = await execution.call(execution.start, plan, terms.parameters, [snapshot])
                     if last := await rows.send(partial(_send, caller, number)):
-                        answer.batches.append((number, memoryview(last)))
+                        batches.append((number, memoryview(last)))
                 record.rows += rows.count
-        return answer
+        return Answer(batches, terms.gaps, self.replication.catalog.revision)
 
 
 async def _send(caller: Caller[Batch], piece: int, data: bytes) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rgma.consumer.channel import Piece, Router
-from rgma.consumer.gathering import Federation, Gathering
+from rgma.consumer.federation import Federation
+from rgma.consumer.gathering import Gathering
 from rgma.consumer.terms import Terms
 from rgma.language.literals import identifier, qualified
 from rgma.mediator.plan import Mode

@@ -13,7 +13,8 @@ from rgma.bulk.ipc import to_ipc
 from rgma.bulk.streams import StreamEncoder, stream_encoder
 from rgma.catalog.directory import Node
 from rgma.consumer.channel import Piece
-from rgma.consumer.gathering import Federation, Gathering
+from rgma.consumer.federation import Federation
+from rgma.consumer.gathering import Gathering
 from rgma.consumer.reader import HEARTBEAT_SECONDS, Interest, Readers, foreign_cursor
 from rgma.consumer.recall import Recall
 from rgma.consumer.routes import spread

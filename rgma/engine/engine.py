@@ -18,8 +18,8 @@ from rgma.catalog.holdings import Holdings
 from rgma.catalog.membership import Identity, Membership
 from rgma.catalog.registry import Producer, Registry
 from rgma.consumer.activity import Activity
+from rgma.consumer.federation import Federation
 from rgma.consumer.fragments import FRAGMENT, Fragments
-from rgma.consumer.gathering import Federation
 from rgma.consumer.queries import Queries, shutting_down
 from rgma.consumer.routes import Routes
 from rgma.consumer.sources import Sources

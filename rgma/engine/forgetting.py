@@ -11,7 +11,8 @@ from rgma.catalog.directory import Node, State
 from rgma.catalog.leases import SURVEY
 from rgma.catalog.replication import BRIEF_PATIENCE
 from rgma.catalog.schema import Schema
-from rgma.consumer.gathering import Federation, Gathering
+from rgma.consumer.federation import Federation
+from rgma.consumer.gathering import Gathering
 from rgma.consumer.terms import Terms
 from rgma.language.literals import qualified
 from rgma.model.caller import Principal

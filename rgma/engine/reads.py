@@ -12,10 +12,12 @@ from rgma.bulk.ipc import to_ipc
 from rgma.catalog.keyvalue import Revision
 from rgma.consumer import explaining
 from rgma.consumer.activity import Activity, QueryRecord
+from rgma.consumer.collecting import Outcome
 from rgma.consumer.direct import DirectRead
 from rgma.consumer.explaining import Step
+from rgma.consumer.federation import Federation
 from rgma.consumer.forwarding import FORWARD, Forwarded
-from rgma.consumer.gathering import Federation, Gathering, Outcome
+from rgma.consumer.gathering import Gathering
 from rgma.consumer.look_up import LOOK_UP, LookUp, is_catalog_current, look_up_at, only_holder
 from rgma.consumer.queries import Rows
 from rgma.consumer.routes import spread

@@ -7,8 +7,8 @@ one. The parser's connection never runs a query.
 
 import secrets
 import threading
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
 import duckdb
@@ -21,8 +21,10 @@ Node = dict[str, Any]
 LONGEST_QUERY = 1 << 20
 MOST_DEPTH = 250
 _DEEPEST_PIECE = 100
+_LONGEST_REMEMBERED = 4096
 
 _one_at_a_time = threading.Lock()
+_threads = threading.local()
 
 
 @cache
@@ -34,10 +36,18 @@ def _parser() -> duckdb.DuckDBPyConnection:
 
 
 def _call(function: str, argument: str) -> str:
-    with _one_at_a_time:
-        cursor = _parser().cursor()
-    with cursor:
-        return str(cursor.execute(f"SELECT {function}(?)", [argument]).fetchall()[0][0])
+    return (_remembered if len(argument) <= _LONGEST_REMEMBERED else _run)(function, argument)
+
+
+def _run(function: str, argument: str) -> str:
+    if (cursor := getattr(_threads, "cursor", None)) is None:
+        with _one_at_a_time:
+            cursor = _threads.cursor = _parser().cursor()
+        cursor.execute("PRAGMA disable_optimizer")  # It would take a third of the time.
+    return str(cursor.execute(f"SELECT {function}(?)", [argument]).fetchall()[0][0])
+
+
+_remembered = lru_cache(256)(_run)  # A query is planned more than once, and its pieces recur.
 
 
 def _too_deep() -> PermanentError:
@@ -150,22 +160,29 @@ def is_table(node: Node) -> bool:
     return "sample" in node and not is_query(node)
 
 
-def children(node: Node) -> Iterator[Node]:
-    pending = list(node.values())
-    pending.reverse()
-    while pending:
-        value = pending.pop()
-        if type(value) is dict:
-            yield value
-        elif type(value) is list:
-            pending += reversed(value)
+def children(node: Node) -> list[Node]:
+    found: list[Node] = []
+    _add_nodes(node.values(), found)
+    return found
+
+
+def _add_nodes(values: Iterable[Any], found: list[Node]) -> None:
+    for value in values:
+        if value:
+            if type(value) is dict:
+                found.append(value)
+            elif type(value) is list:
+                _add_nodes(value, found)
 
 
 def walk(root: Node, *, into_subqueries: bool = True) -> Iterator[Node]:
     pending = [root]
     while pending:
         yield (node := pending.pop())
-        pending += (child for child in children(node) if into_subqueries or not is_query(child))
+        if into_subqueries:
+            _add_nodes(node.values(), pending)
+        else:
+            pending += [child for child in children(node) if not is_query(child)]
 
 
 def table_references(root: Node) -> Iterator[Node]:

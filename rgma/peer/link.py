@@ -26,9 +26,10 @@ _WINDOW = 2 << 20
 _CREDIT = 512 << 10
 _COST_OF_A_PART = 1024
 _TICK = 0.25
-_TICKS_PER_PING = 3
-_USUAL_SILENCE = 1.25  # Between pings, with some slack.
-_IDLE_SILENCE = 30.0
+_SILENCE_TO_PING = 0.75
+_USUAL_SILENCE = 1.25  # Leaves a ping time to be answered.
+_DEAD_SILENCE = 30.0
+_IDLE_SECONDS = 20.0  # Between the pings that keep an unused link open through firewalls.
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class _Kind(IntEnum):
     CREDIT = 4
     CANCEL = 5
     PING = 6
+    PONG = 7
 
 
 class Socket(Protocol):
@@ -93,13 +95,15 @@ class Link:
         self._outgoing: dict[int, _Outgoing] = {}
         self._incoming: dict[int, _Incoming] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_idle = self._has_pinged = False
 
     async def run(self) -> None:
         """Carry calls until the connection ends."""
-        self._spawn(self._watch())
+        self._watch(_TICK)
         try:
             while (frame := await self._socket.receive()) is not None:
-                self.silence = 0
+                self.silence, self._has_pinged = 0, False
                 kind, number = _HEAD.unpack_from(frame)
                 self._take(kind, number, memoryview(frame)[_HEAD.size :])
         finally:
@@ -109,6 +113,8 @@ class Link:
         if self.is_open:
             self.is_open = False
             self._socket.abort()
+            if self._timer:
+                self._timer.cancel()
             for call in self._outgoing.values():
                 _wake(call.waiter)
             for task in self._tasks:
@@ -119,6 +125,8 @@ class Link:
     ) -> memoryview:
         """Gives up once the link has been silent for `patience` seconds."""
         number, is_over = next(self._numbers), False
+        if self._is_idle and self.is_open:
+            self._watch(_TICK)
         try:
             if self.silence > max(patience, _USUAL_SILENCE):
                 raise TimeoutError
@@ -165,6 +173,8 @@ class Link:
             if call := self._outgoing.get(number):
                 call.frames.append((kind, body))
                 _wake(call.waiter)
+        elif kind == _Kind.PING:
+            self._spawn(self._send(_Kind.PONG, 0))
         elif kind == _Kind.CANCEL:
             if cancelled := self._incoming.pop(number, None):
                 cancelled.task.cancel()
@@ -193,17 +203,27 @@ class Link:
             self._incoming.pop(number, None)
         await self._send(kind, number, body)
 
-    async def _watch(self) -> None:
-        for tick in count():
-            await asyncio.sleep(_TICK)
-            self.silence += _TICK
-            for call in self._outgoing.values():
-                if self.silence > max(call.patience, _USUAL_SILENCE) and call.alarm.when() is None:
-                    call.alarm.reschedule(0)
-            if self.silence > _IDLE_SILENCE and not self._outgoing:
-                self.close()
-            elif tick % _TICKS_PER_PING == 0:
-                self._spawn(self._send(_Kind.PING, 0))
+    def _watch(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._is_idle = seconds > _TICK
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._tick)
+
+    def _tick(self) -> None:
+        """While it waits for anything, each end asks a silent one for a sign of life."""
+        if not (self._outgoing or self._incoming or self._has_pinged or self._is_idle):
+            self.silence = 0
+            return self._watch(_IDLE_SECONDS)
+        self.silence += _TICK
+        for call in self._outgoing.values():
+            if self.silence > max(call.patience, _USUAL_SILENCE) and call.alarm.when() is None:
+                call.alarm.reschedule(0)
+        if self.silence > _DEAD_SILENCE and not self._outgoing:
+            return self.close()
+        if (self._is_idle or self.silence >= _SILENCE_TO_PING) and not self._has_pinged:
+            self._has_pinged = True
+            self._spawn(self._send(_Kind.PING, 0))
+        self._watch(_TICK)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         self._tasks.add(task := asyncio.create_task(work))

@@ -59,9 +59,7 @@ class Responders:
                 del self.connected[table]
             for request in self._requests.values():
                 if request.responder is responder and not request.answer.done():
-                    request.answer.set_exception(
-                        TemporaryError("unavailable", "its on-demand producer hung up")
-                    )
+                    request.answer.set_result([])  # As if it had gone just before.
             self.withdraw_absent(table)
 
     async def _register(self, table: str) -> None:

@@ -1,0 +1,185 @@
+"""Fetches a placed query's rows: one fragment from each node, or the whole answer from one."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from rgma.catalog.keyvalue import EMPTY, Revision
+from rgma.consumer.federation import Federation
+from rgma.consumer.forwarding import FORWARD, Forwarded
+from rgma.consumer.fragments import FRAGMENT, Batch, Fragment, Piece
+from rgma.consumer.inquiry import AgainError, Inquiry
+from rgma.consumer.routes import spread
+from rgma.consumer.shapes import kinds_of, reduced_shapes
+from rgma.consumer.snapshot import Gathered, Scannable, Shape, Snapshot, with_versions
+from rgma.consumer.spool import Spool
+from rgma.consumer.terms import Terms
+from rgma.mediator.mediator import Route
+from rgma.mediator.placement import Placement, Scope
+from rgma.mediator.plan import Mode, Plan, Source
+from rgma.model.gaps import Gaps
+
+
+@dataclass(slots=True)
+class Reply:
+    spools: list[Spool]
+    gaps: Gaps
+    seconds: float
+    revision: Revision = EMPTY  # Of that node's catalog.
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a query is to be answered: from this node's own rows, from `snapshots`, or by `answer`."""
+
+    route: Route
+    plan: Plan
+    placements: list[Placement] = field(default_factory=list)
+    is_own: bool = False
+    snapshots: list[Scannable] | None = None
+    answer: Spool | None = None
+    forwarded_to: str | None = None
+    pieces: dict[str, list[tuple[int, Piece]]] = field(default_factory=dict)  # With their sources' numbers.
+    replies: dict[str, Reply] = field(default_factory=dict)
+
+    @property
+    def plan_to_run(self) -> Plan:
+        return self.route.plan if self.is_own else self.plan
+
+    def spools_of(self, source: int) -> list[Spool]:
+        return [
+            spool
+            for node, pieces in self.pieces.items()
+            for (number, _), spool in zip(pieces, self.replies[node].spools, strict=True)
+            if number == source
+        ]
+
+
+class Collector:
+    """Serves all attempts at one query, and uses a reply again if its request is unchanged."""
+
+    def __init__(self, federation: Federation, inquiry: Inquiry, terms: Terms, now: int) -> None:
+        self._federation = federation
+        self._membership, self._catalog = federation.membership, federation.membership.catalog
+        self._inquiry = inquiry
+        self._terms, self._now = terms, now
+        self._replies: dict[tuple[str, bytes], Reply] = {}
+
+    async def forward(self, outcome: Outcome, node: str, *, has_all: bool) -> None:
+        """Have one node run the whole query: over its own rows if it has all, or else by gathering."""
+
+        async def ask(node: str, patience: float) -> None:
+            started, spool = time.perf_counter(), Spool(self._federation.spools)
+            request = Forwarded.of(self._terms, outcome.route.sql, self._catalog.schema_revision, has_all)
+            call = self._membership.network.call
+            last, gaps = await call(node, FORWARD, request, spool.add, patience=patience)
+            if last:
+                await spool.add(last)
+            outcome.answer, outcome.replies[node] = spool, Reply([spool], gaps, time.perf_counter() - started)
+
+        if not await self._inquiry.ask_all([node], ask, unhurried=[] if has_all else [node]):
+            raise AgainError
+
+    async def gather(self, outcome: Outcome, stream: Snapshot | None, *, dry: bool) -> None:
+        outcome.plan, shapes = await self._reduced_where_exact(outcome)
+        in_place = self._share_out(outcome)
+        if dry:
+            return
+        snapshots = await self._ask_for_pieces(outcome, in_place)
+        await self._check_keys_stayed_apart(outcome)
+        outcome.snapshots = [
+            replace(stream, source=source)
+            if stream and source.mode is Mode.STREAM
+            else Gathered(
+                source,
+                [snapshot for (of, _, _), snapshot in zip(in_place, snapshots, strict=True) if of == number],
+                outcome.spools_of(number),
+                not outcome.placements[number].is_exact,
+                shapes[number],
+            )
+            for number, source in enumerate(outcome.plan.sources)
+        ]
+
+    async def _reduced_where_exact(self, outcome: Outcome) -> tuple[Plan, list[Shape]]:
+        route, parameters, sources = outcome.route, self._terms.parameters, outcome.plan.sources
+        reduced = [number for number, source in enumerate(sources) if source.share and source.share.reduced]
+        inexact = [number for number in reduced if not outcome.placements[number].is_exact]
+        for unreduced in (inexact, reduced):
+            plan = await spread(route, frozenset(unreduced))
+            if (key := (plan, kinds_of(parameters))) not in route.derived:
+                arguments = self._federation.routes.mediator, route, plan, parameters
+                async with self._federation.queries.execution(self._now) as execution:
+                    route.derived[key] = await execution.call(reduced_shapes, execution, *arguments)
+            if (shapes := route.derived[key]) is not None:
+                break
+        if route.schema is not self._catalog.schema:
+            raise AgainError
+        return plan, shapes
+
+    def _share_out(self, outcome: Outcome) -> list[tuple[int, Source, Scope]]:
+        """Sets the outcome's pieces. Gives what DuckDB can scan right here, with each source's number."""
+        in_place = []
+        for number, source in enumerate(outcome.plan.sources):
+            assert source.share
+            placement, sql, mode = (
+                outcome.placements[number],
+                source.share.reduced or source.share.rows,
+                source.mode,
+            )
+            if not placement.is_exact and source.share.versions:
+                sql, mode = source.share.versions, Mode.VERSIONS
+            for node, scope in placement.asks:
+                if node == self._membership.me.id and not source.share.reduced and scope.measure is None:
+                    in_place.append((number, source if placement.is_exact else with_versions(source), scope))
+                else:
+                    outcome.pieces.setdefault(node, []).append((number, Piece(sql, mode, scope)))
+        return in_place
+
+    async def _ask_for_pieces(
+        self, outcome: Outcome, in_place: list[tuple[int, Source, Scope]]
+    ) -> list[Snapshot]:
+        me, sources, snapshots = self._membership.me.id, self._federation.sources, list[Snapshot]()
+
+        async def ask(node: str, patience: float) -> None:
+            if node == me and in_place:
+                terms = replace(self._terms, gaps=outcome.placements[in_place[0][0]].gaps)
+                snapshots.extend(await sources.snapshots([read[1:] for read in in_place], terms, self._now))
+            if pieces := [piece for _, piece in outcome.pieces.get(node, ())]:
+                outcome.replies[node] = await self._fragment(node, pieces, patience)
+
+        # This node can only be late through a program that stands behind one of its tables.
+        nodes, unhurried = (
+            {*outcome.pieces, *([me] if in_place else [])},
+            [] if sources.responders.connected else [me],
+        )
+        if not await self._inquiry.ask_all(nodes, ask, unhurried):
+            raise AgainError
+        return snapshots
+
+    async def _fragment(self, node: str, pieces: list[Piece], patience: float) -> Reply:
+        fragment = Fragment(self._catalog.schema_revision, pieces, self._terms.asker(), self._now)
+        key = node, msgspec.msgpack.encode(fragment)
+        if key not in self._replies:
+            started, spools = time.perf_counter(), [Spool(self._federation.spools) for _ in pieces]
+
+            async def keep(batch: Batch) -> None:
+                await spools[batch[0]].add(batch[1])
+
+            answer = await self._membership.network.call(node, FRAGMENT, fragment, keep, patience=patience)
+            for batch in answer.batches:
+                await keep(batch)
+            self._replies[key] = Reply(spools, answer.gaps, time.perf_counter() - started, answer.revision)
+        return self._replies[key]
+
+    async def _check_keys_stayed_apart(self, outcome: Outcome) -> None:
+        """A node may have widened its holding and taken another's key since the query was placed."""
+        catalog = self._catalog
+        for source, placement in zip(outcome.plan.sources, outcome.placements, strict=True):
+            if source.mode is Mode.LATEST and placement.is_exact and len(placement.asks) > 1:
+                for node, reply in outcome.replies.items():
+                    if not catalog.has_passed(reply.revision):
+                        await self._membership.replication.try_to_catch_up(node)
+                holders, nodes = catalog.directory.holders(source.table), [node for node, _ in placement.asks]
+                if not (holders.holdings.keys() >= set(nodes) and holders.keep_keys_apart(nodes)):
+                    raise AgainError

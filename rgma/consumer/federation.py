@@ -1,0 +1,18 @@
+"""The parts of a node that it takes to run a query across nodes."""
+
+from dataclasses import dataclass
+
+from rgma.catalog.membership import Membership
+from rgma.consumer.queries import Queries
+from rgma.consumer.routes import Routes
+from rgma.consumer.sources import Sources
+from rgma.consumer.spool import Spools
+
+
+@dataclass(frozen=True)
+class Federation:
+    membership: Membership
+    routes: Routes
+    sources: Sources
+    queries: Queries
+    spools: Spools

@@ -1,0 +1,105 @@
+"""What one query finds out: which nodes are away, what they have, and whether the catalog is current."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+
+from rgma.catalog.leases import SURVEY
+from rgma.catalog.membership import Membership
+from rgma.consumer.terms import Terms
+from rgma.mediator.placement import Facts
+from rgma.model.errors import TemporaryError
+from rgma.model.gaps import Gaps
+from rgma.peer.link import PATIENCE
+
+Ask = Callable[[str, float], Awaitable[None]]  # Calls a node, with so much patience.
+
+
+class AgainError(Exception):
+    """The query has learnt something that changes its plan."""
+
+
+class Inquiry:
+    def __init__(self, membership: Membership, terms: Terms) -> None:
+        self.facts = Facts()
+        self._membership = membership
+        self._terms = terms
+        self._confirming: asyncio.Task[bool] | None = None
+
+    def close(self) -> None:
+        if self._confirming:
+            self._confirming.cancel()
+
+    def start_confirming(self) -> None:
+        """Ask the catalog's keeper, once and in the background, for any changes that this node lacks."""
+        if not (self._confirming or self._membership.replication.is_keeper):
+            self._confirming = asyncio.create_task(self._catch_up())
+
+    async def _catch_up(self) -> bool:
+        try:
+            async with asyncio.timeout(self._terms.wait_for_others()):
+                return await self._membership.replication.try_to_catch_up()
+        except TimeoutError:
+            return False
+
+    @property
+    def has_confirmed(self) -> bool:
+        return self._confirming.done() if self._confirming else self._membership.replication.is_keeper
+
+    async def confirm(self) -> Gaps:
+        self.start_confirming()
+        keeper = self._membership.catalog.directory.keeper
+        if self._confirming and not await self._confirming and keeper:
+            return Gaps(as_of={keeper.name: self._membership.confirmed})
+        return Gaps()
+
+    async def survey(self, ids: list[str]) -> None:
+        """Get the reports that placing has asked for, of these tables and archives."""
+        facts, membership = self.facts, self._membership
+        wanted, facts.wanted = facts.wanted, set()
+
+        async def survey(node: str, patience: float) -> None:
+            facts.reports[node] = await membership.network.call(node, SURVEY, ids, patience=patience)
+
+        await self.ask_all(wanted - facts.absent.keys(), survey)
+        if away := wanted & facts.absent.keys():
+            try:
+                async with asyncio.timeout(self._terms.wait_for_others()):
+                    last = await membership.last_reports(away)
+            except TimeoutError:
+                last = {}
+            facts.reports |= {node: last.get(node) for node in away}
+
+    async def ask_all(self, nodes: Collection[str], ask: Ask, unhurried: Collection[str] = ()) -> bool:
+        """Says whether all answered. The `unhurried` may take all the time there is, unless silent."""
+        seconds = self._terms.wait_for_others()
+        asks = [
+            self._ask(node, ask, seconds or PATIENCE, None if node in unhurried else seconds)
+            for node in nodes
+        ]
+        if len(asks) == 1:
+            return await asks[0]
+        tasks = list(map(asyncio.create_task, asks))
+        try:
+            return all(await asyncio.gather(*tasks))
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _ask(self, node: str, ask: Ask, patience: float, seconds: float | None) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                await ask(node, self._membership.patience_for(node, patience))
+            return True
+        except TimeoutError:
+            reason = "it did not answer within the query's timeout"
+        except TemporaryError as error:
+            if error.code == "stale":
+                self.facts.reports.clear()
+                await self._membership.replication.try_to_catch_up(node)
+                raise AgainError from None
+            if error.code != "unavailable":
+                raise
+            reason = error.message.rstrip(".")
+        self.facts.absent[node] = reason
+        self.facts.reports.pop(node, None)
+        return False

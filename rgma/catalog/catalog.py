@@ -12,17 +12,18 @@ import msgspec
 
 from rgma.catalog.directory import Directory, Holding, Node
 from rgma.catalog.keyvalue import EMPTY, Delta, Entry, KeyValue, Revision
-from rgma.catalog.schema import Archive, Index, Schema, Vdb, View
+from rgma.catalog.schema import Archive, Index, Rule, Schema, Vdb, View
 from rgma.model.table import DEFAULT_VDB, Table
 
 Changes = dict[str, bytes | None]  # None deletes a key.
 
-_SECTIONS: dict[str, type] = {
+_SECTIONS: dict[str, Any] = {
     "vdbs": Vdb,
     "tables": Table,
     "views": View,
     "indexes": Index,
     "archives": Archive,
+    "rules": tuple[Rule, ...],
 }
 
 
@@ -30,7 +31,7 @@ class Catalog:
     def __init__(self, path: Path, built_in: Iterable[Table]) -> None:
         tables = {table.name.folded: table for table in built_in}
         vdbs = {table.name.vdb: Vdb(table.name.vdb, built_in=True) for table in tables.values()}
-        self.schema = Schema({DEFAULT_VDB: Vdb(DEFAULT_VDB), **vdbs}, tables, {}, {}, {})
+        self.schema = Schema({DEFAULT_VDB: Vdb(DEFAULT_VDB), **vdbs}, tables, {}, {}, {}, {})
         self.directory = Directory()
         self.dropped: set[str] = set()  # The ids of all tables and archives that were ever dropped.
         self.revision = self.schema_revision = EMPTY

@@ -7,9 +7,11 @@ from functools import reduce
 from typing import TypeVar
 
 from rgma.catalog import tables
+from rgma.catalog.access import Access
 from rgma.catalog.schema import Archive, Index, Schema, Vdb, View
 from rgma.language import statements as s
 from rgma.language.conditions import declared_predicate
+from rgma.model.caller import Action, Principal
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.period import parse_period
 from rgma.model.predicate import ALWAYS, And, to_json
@@ -18,10 +20,12 @@ from rgma.model.table import DEFAULT_VDB, Name, Table
 T = TypeVar("T")
 
 
-def changed(schema: Schema, statement: s.Definition, node: str) -> Schema:
-    """`node` is where the statement was given. A roll-up takes DuckDB to define: see `with_rollup`."""
+def changed(schema: Schema, statement: s.Definition, node: str, principal: Principal) -> Schema:
+    """`node` is where the statement was given. A roll-up takes DuckDB to define, and rules come after."""
     assert not isinstance(statement, s.CreateRollup)
     match statement:
+        case s.Grant() | s.SetRules():
+            return schema
         case s.CreateSchema(vdb):
             if vdb.lower() in schema.vdbs:
                 return schema
@@ -31,9 +35,9 @@ def changed(schema: Schema, statement: s.Definition, node: str) -> Schema:
         case s.AlterTable():
             return _alter_table(schema, statement)
         case s.CreateView():
-            return _create_view(schema, statement)
+            return _create_view(schema, statement, principal)
         case s.CreateArchive():
-            return _create_archive(schema, statement, node)
+            return _create_archive(schema, statement, node, principal)
         case s.Drop("ARCHIVE"):
             return _drop_archive(schema, statement)
         case s.CreateIndex():
@@ -99,8 +103,8 @@ def _alter_table(schema: Schema, alter: s.AlterTable) -> Schema:
     )
 
 
-def _create_view(schema: Schema, create: s.CreateView) -> Schema:
-    view = View(placed(schema, create.name), create.sql, create.columns)
+def _create_view(schema: Schema, create: s.CreateView, creator: Principal) -> Schema:
+    view = View(placed(schema, create.name), create.sql, create.columns, creator=creator)
     existing = schema.find(view.name)
     if isinstance(existing, Table):
         raise _conflict(f"There is already a table {existing.name}.")
@@ -124,10 +128,12 @@ def history_option(options: Mapping[str, str | None]) -> int | None:
     return None if (text := options.get("history")) is None else parse_period(text)
 
 
-def _create_archive(schema: Schema, create: s.CreateArchive, node: str) -> Schema:
+def _create_archive(schema: Schema, create: s.CreateArchive, node: str, creator: Principal) -> Schema:
     upstream = schema.archives.get(create.source.folded)
     table = schema.by_id[upstream.table_id] if upstream else schema.stored_table(create.source)
     predicate = declared_predicate(create.where, table) if create.where else ALWAYS
+    if (readable := Access(schema, creator).require(table, Action.SELECT)) != ALWAYS:
+        predicate = And((predicate, readable))
     if upstream:
         predicate = And((schema.archives_of(table)[upstream.id][1], predicate))
     archive = Archive(
@@ -139,6 +145,7 @@ def _create_archive(schema: Schema, create: s.CreateArchive, node: str) -> Schem
         to_json(predicate, by_slot=True),
         history_option(create.options),
         upstream.id if upstream else None,
+        creator.name,
     )
     if existing := schema.archives.get(archive.name.folded):
         same = replace(archive, id=existing.id, name=existing.name, where=existing.where)

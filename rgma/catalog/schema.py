@@ -5,12 +5,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from rgma.model.caller import Action, Principal
 from rgma.model.clock import MINUTE
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.predicate import Predicate, columns_of, from_json
 from rgma.model.table import Name, Table, suggestion
 
 _GRACE = MINUTE  # A query counts on an archive's oldest rows by its own clock, which may be behind.
+
+
+@dataclass(frozen=True)
+class Rule:
+    """As `RuleSpec`, with the columns in `where` named by slot."""
+
+    actions: frozenset[Action]
+    who: str | None
+    where: str | None
+    grantee: str
+    shown_where: str | None
+    text: str | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,7 @@ class View:
     columns: tuple[tuple[str, str], ...] = ()  # Names and types.
     reads: frozenset[str] = frozenset()  # The folded names of the tables and views under it, at any depth.
     rollup: Rollup | None = None
+    creator: Principal | None = None  # It reads what is under it with this caller's rights.
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,7 @@ class Archive:
     condition: list[Any]  # Its predicate by slot, with that of its upstream.
     history: int | None
     upstream: str | None  # The id of the archive that it copies, if not the table itself.
+    creator: str
 
 
 @dataclass(frozen=True)
@@ -72,6 +87,7 @@ class Schema:
     views: Mapping[str, View]
     indexes: Mapping[str, Index]
     archives: Mapping[str, Archive]
+    rules: Mapping[str, tuple[Rule, ...]]  # By `rules.key_of`.
 
     @cached_property
     def by_id(self) -> dict[str, Table]:

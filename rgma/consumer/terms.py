@@ -33,17 +33,17 @@ class Terms:
         return (self.deadline - asyncio.get_running_loop().time()) * _SHARE_OF_TIME_LEFT
 
     def asker(self) -> "Asker":
-        principal, parameters = self.principal, [parameter_to_json(value) for value in self.parameters]
-        return Asker(principal.name, principal.address, msgspec.json.encode(parameters))
+        return Asker(
+            self.principal, msgspec.json.encode([parameter_to_json(value) for value in self.parameters])
+        )
 
 
 class Asker(msgspec.Struct, frozen=True, array_like=True):
     """What another node needs of the terms."""
 
-    name: str
-    address: str
+    principal: Principal
     parameters: bytes  # As JSON, which has integers of any size.
 
     def terms(self, sql: str) -> Terms:
         parameters = [parameter_from_json(value, 0) for value in msgspec.json.decode(self.parameters)]
-        return Terms(Principal(self.name, self.address), sql, parameters)
+        return Terms(self.principal, sql, parameters)

@@ -16,6 +16,7 @@ class Call(Terms):
     producer: str | None = None
     cursor: Cursor | None = None  # Where a subscription resumes.
     format: Format = Format.JSON  # Subscribers that ask for the same one share its encoding.
+    has_changed_schema: bool = False  # Set by a definition.
 
     def receipt(self, reply: Reply) -> Receipt | None:
         return Receipt(self.principal.name, self.write_id, reply) if self.write_id else None

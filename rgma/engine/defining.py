@@ -5,9 +5,11 @@ import secrets
 from dataclasses import dataclass, field, replace
 
 from rgma.catalog import changes
+from rgma.catalog.access import Access
 from rgma.catalog.catalog import holding_change
 from rgma.catalog.directory import Holding
 from rgma.catalog.membership import Membership
+from rgma.catalog.permits import check_permitted, with_rules_changed
 from rgma.catalog.registry import Registry
 from rgma.catalog.schema import Rollup, Schema, View
 from rgma.consumer.queries import Execution, Queries
@@ -17,6 +19,7 @@ from rgma.language.statements import CreateRollup, Definition
 from rgma.mediator.plan import Mode
 from rgma.mediator.planner import plan_query
 from rgma.mediator.rollups import split_rollup
+from rgma.model.caller import Principal
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.predicate import ALWAYS, to_json
 from rgma.model.table import METADATA, Column, Name, Table
@@ -37,29 +40,30 @@ class Defining:
 
     async def define(self, call: Call, statement: Definition) -> Reply:
         async with self._one_at_a_time:
-            while not await self._attempt(statement):
+            while (has_changed := await self._attempt(statement, call.principal)) is None:
                 pass
-        reply = {"ok": True}
+        call.has_changed_schema, reply = has_changed, {"ok": True}
         await self.store.journal.commit(self.store.recording(call.receipt(reply)))
         return reply
 
-    async def _attempt(self, statement: Definition) -> bool:
-        """False if another node changed the schema meanwhile."""
+    async def _attempt(self, statement: Definition, principal: Principal) -> bool | None:
+        """Whether it changed anything. None if another node changed the schema meanwhile."""
         catalog, replication, me = self.membership.catalog, self.membership.replication, self.membership.me.id
         await replication.try_to_catch_up()
         old, revision = catalog.schema, catalog.schema_revision
+        check_permitted(Access(old, principal), statement)
         if isinstance(statement, CreateRollup):
             async with self.queries.execution() as execution:
                 new = await execution.call(
                     _with_rollup, old, statement, me, execution, self.store.clock.now()
                 )
         else:
-            new = changes.changed(old, statement, me)
+            new = changes.changed(old, statement, me, principal)
+        new = with_rules_changed(old, await self._with_views_bound(old, new), statement, principal)
         if new is old:
-            return True
-        new = await self._with_views_bound(old, new)
-        if catalog.schema is not old:
             return False
+        if catalog.schema is not old:
+            return None
         entries = catalog.changes_to(new)
         for table in new.tables.values():
             if table.id not in old.by_id and table.internal:
@@ -71,7 +75,7 @@ class Defining:
         except TemporaryError as error:
             if error.code != "stale":
                 raise
-            return False
+            return None
         return True
 
     async def _with_views_bound(self, old: Schema, new: Schema) -> Schema:

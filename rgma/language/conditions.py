@@ -14,7 +14,7 @@ from rgma.language.tokens import DUCKDB, Tokens
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.predicate import And, Compare, IsNull, OneOf, Or, Predicate, negate
 from rgma.model.table import Column, Table
-from rgma.model.types import FLOATS, NUMBERS, Kind
+from rgma.model.types import FLOATS, NUMBERS, TEXTS, Kind
 
 _OPERATORS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -71,7 +71,15 @@ def declared_predicate(sql: str, table: Table) -> Predicate:
 class Conditions:
     """Reads conditions on one table. `columns` has lower-case names."""
 
-    def __init__(self, columns: Mapping[str, Column], alias: str, parameters: Sequence[Parameter]) -> None:
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        alias: str,
+        parameters: Sequence[Parameter],
+        *,
+        with_like: bool = False,
+    ) -> None:
+        self._with_like = with_like
         self._columns = columns
         self._alias = alias
         self._parameters = parameters
@@ -97,6 +105,10 @@ class Conditions:
         if kind is exp.In and has_only(node, "this", "expressions") and node.expressions:
             column = self.column(node.this)
             return OneOf(column, frozenset(self._alike(node.expressions, column)))
+        if kind is exp.Like and self._with_like and (column := self.column(node.this)).type.kind in TEXTS:
+            if not isinstance(pattern := self._constant(node.expression), str):
+                raise NotSimpleError
+            return Compare(column, "not like" if node.args.get("negate") else "like", pattern)
         if kind is exp.Between and has_only(node, "this", "low", "high"):
             column = self.column(node.this)
             low, high = self._alike([node.args["low"], node.args["high"]], column)

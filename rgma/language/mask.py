@@ -33,6 +33,9 @@ def mask(predicate: Predicate, read: ColumnReader, rows: int) -> np.ndarray:
             return reduce(np.logical_or, (mask(part, read, rows) for part in parts), np.zeros(rows, np.bool_))
     values = comparable(predicate.column, read)
     match predicate:
+        case Compare(_, "like" | "not like" as op, pattern):
+            found = pc.match_like(values, pattern.replace("\\", "\\\\"))  # To SQL a backslash is no escape.
+            found = found if op == "like" else pc.invert(found)
         case Compare(column, op, constant):
             found = pc.call_function(_KERNELS[op], [values, pa.scalar(constant, values.type)])
             if column.type.kind in FLOATS and op in (">", ">="):

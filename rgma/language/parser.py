@@ -6,6 +6,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from rgma.language import statements as s
 from rgma.language.definitions import parse_alter, parse_create, parse_drop
+from rgma.language.grants import parse_grant
 from rgma.language.inserts import parse_insert, scan_insert
 from rgma.language.tokens import Tokens
 from rgma.model.errors import PermanentError
@@ -48,6 +49,8 @@ def _statement(tokens: Tokens) -> s.Statement:
         return parse_alter(tokens)
     if tokens.accept("DROP"):
         return parse_drop(tokens)
+    if tokens.sees("GRANT", "REVOKE"):
+        return parse_grant(tokens, revoke=tokens.take().text.upper() == "REVOKE")
     if tokens.accept("EXPLAIN"):
         return _explain(tokens)
     if tokens.accept("DESCRIBE") or tokens.accept("DESC"):
@@ -63,7 +66,8 @@ def _statement(tokens: Tokens) -> s.Statement:
             "unsupported", "Rows are never updated. INSERT the key again: its newest row becomes the latest."
         )
     tokens.fail(
-        "SELECT, SUBSCRIBE, INSERT, DELETE, CREATE, ALTER, DROP, DESCRIBE, SHOW TABLES, EXPLAIN or CHECKPOINT"
+        "SELECT, SUBSCRIBE, INSERT, DELETE, CREATE, ALTER, DROP, GRANT, REVOKE, DESCRIBE, SHOW TABLES, "
+        "EXPLAIN or CHECKPOINT"
     )
 
 

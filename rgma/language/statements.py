@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rgma.model.caller import Action
 from rgma.model.table import Name
 from rgma.model.types import ColumnType
 
@@ -77,6 +78,32 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, slots=True)
+class RuleSpec:
+    actions: frozenset[Action] | None  # None is all that apply.
+    who: str | None  # A condition on `CREDENTIALS`. None is everyone.
+    where: str | None  # A condition on rows, with those credentials as parameters.
+    grantee: str  # These three are for showing.
+    shown_where: str | None
+    text: str | None = None  # The R-GMA rule string that it came from.
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    name: Name  # A schema's name is in `table`.
+    is_schema: bool
+    rules: tuple[RuleSpec, ...]
+    revoke: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SetRules:
+    """Replaces all the rules of a table or view. Only R-GMA's protocol says this."""
+
+    name: Name
+    rules: tuple[RuleSpec, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class ColumnSpec:
     name: str
     type: ColumnType
@@ -92,6 +119,7 @@ class CreateTable:
     options: Mapping[str, str | None]
     if_not_exists: bool
     comment: str = ""
+    rules: tuple[RuleSpec, ...] | None = None  # In place of SQL's grant to the creator.
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +184,7 @@ class CreateView:
     sql: str
     or_replace: bool
     if_not_exists: bool
+    rules: tuple[RuleSpec, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,7 +222,16 @@ class Drop:
 
 Read = Select | Explain | Describe | ShowTables
 Definition = (
-    CreateTable | AlterTable | CreateSchema | CreateView | CreateRollup | CreateArchive | CreateIndex | Drop
+    CreateTable
+    | AlterTable
+    | CreateSchema
+    | CreateView
+    | CreateRollup
+    | CreateArchive
+    | CreateIndex
+    | Drop
+    | Grant
+    | SetRules
 )
 Write = Insert | InsertSelect | Delete | Checkpoint | Definition
 Statement = Read | Subscribe | Write

@@ -119,6 +119,9 @@ class Tokens:
             return self.take().text
         self.fail(what)
 
+    def text_or_identifier(self, what: str) -> str:
+        return self.take().text if self.kind() is TokenType.STRING else self.identifier(what)
+
     def name(self) -> Name:
         first = self.identifier("a table's name")
         return (

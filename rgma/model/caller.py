@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
 
 from rgma.model.errors import PermanentError, quoted
 
@@ -9,10 +11,31 @@ _CHOSEN_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
 _SEQUENCE = re.compile(rf"({_CHOSEN_NAME.pattern}):([0-9]{{1,18}})")
 
 
+class Action(StrEnum):
+    SELECT = "SELECT"
+    INSERT = "INSERT"
+    DELETE = "DELETE"
+    DESCRIBE = "DESCRIBE"  # Any rule on a table gives this too.
+    ALTER = "ALTER"  # Also to drop it, and to change its rules.
+    CREATE = "CREATE"  # In a VDB.
+
+
+class Attribute(NamedTuple):
+    """A caller's place in one group. Only VOMS gives roles and capabilities."""
+
+    group: str
+    role: str = ""
+    capability: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Principal:
     name: str
     address: str  # Where the call came from.
+    attributes: tuple[Attribute, ...] = ()
+    is_admin: bool = False
+    scopes: frozenset[Action] | None = None  # All that its token allows, if that is limited.
+    needs_data_rules: bool = False  # Even if it is an admin, as R-GMA's own protocol has it.
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ is above every other number, as in DuckDB.
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from rgma.model.table import Column, Table
@@ -20,8 +21,18 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+    "like": lambda text, pattern: _is_like(text, pattern),
+    "not like": lambda text, pattern: not _is_like(text, pattern),
 }
-_OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+_OPPOSITE = {"=": "<>", "<": ">=", ">": "<=", "like": "not like"}
+_OPPOSITE |= {opposite: op for op, opposite in _OPPOSITE.items()}
+
+
+def _is_like(text: str, pattern: str) -> bool:
+    return fnmatchcase(text, pattern.translate(_AS_GLOB))
+
+
+_AS_GLOB = str.maketrans({"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[]"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +146,7 @@ def from_json(tree: list[Any], table: Table, *, by_slot: bool = False) -> Predic
     column = table.readable.get(operands[0]) if by_slot else table.column(operands[0])
     if column is None:
         return ALWAYS
-    values = [column.coerce(text) for text in operands[1:]]
+    values = [text if op.endswith("like") else column.coerce(text) for text in operands[1:]]
     if op in COMPARISONS:
         return Compare(column, op, values[0])
     return OneOf(column, frozenset(values), op == "not in") if values else IsNull(column, op == "is not null")

@@ -39,7 +39,7 @@ class SignIn:
 
 @lru_cache(4096)
 def _owner_at(address: str) -> Principal:
-    return Principal(OWNER, address)
+    return Principal(OWNER, address, is_admin=True)
 
 
 def _refuse_other_sites(headers: Mapping[str, str]) -> None:

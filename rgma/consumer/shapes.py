@@ -13,8 +13,9 @@ from rgma.mediator.mediator import Mediator, Route
 from rgma.mediator.plan import Plan, Source
 from rgma.model.errors import PermanentError
 
+# Not INTERVAL: Arrow counts its nanoseconds, which overflow at 292 years.
 _SURVIVES_ARROW = re.compile(
-    r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|HUGEINT|FLOAT|DOUBLE|DECIMAL\(.*|VARCHAR|BLOB|DATE|TIME|TIMESTAMP.*|INTERVAL"
+    r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|HUGEINT|FLOAT|DOUBLE|DECIMAL\(.*|VARCHAR|BLOB|DATE|TIME|TIMESTAMP.*"
 )
 
 

@@ -34,16 +34,20 @@ def _at_extreme(extreme: str) -> _Rule:
 
 
 def _spread(lost_degrees: int, then: str = "") -> _Rule:
-    """Merges counts, means and variances in pairs, since sums of squares would cancel."""
+    """Merges counts, means and variances in pairs, since sums of squares would cancel.
+
+    Equal values must have no spread, and their `avg` may be rounded. An infinite one gives NaN.
+    """
     step, count = "(rgma_b.mean - rgma_a.mean)", "(rgma_a.n + rgma_b.n)"
     merged = (
         f"struct_pack(n := {count}, mean := rgma_a.mean + {step} * rgma_b.n / {count}, "
-        f"squares := rgma_a.squares + rgma_b.squares + {step} ^ 2 * rgma_a.n * rgma_b.n / {count})"
+        f"squares := rgma_a.squares + rgma_b.squares + {step} ^ 2 * rgma_a.n * rgma_b.n / {count} + 0 * {step})"
     )
-    states = "list(struct_pack(n := {0}, mean := {1}, squares := {2} * {0})) FILTER ({0} > 0)"
+    mean = "CASE WHEN {2} = 0 THEN {3} ELSE {1} END"
+    states = f"list(struct_pack(n := {{0}}, mean := {mean}, squares := {{2}} * {{0}})) FILTER ({{0}} > 0)"
     squares = f"struct_extract(list_reduce({states}, lambda rgma_a, rgma_b: {merged}), 'squares')"
     final = f"{then}({squares} / nullif(sum({{0}}) - {lost_degrees}, 0))"
-    return _Rule(1, ("count({0})", "avg({0})", "var_pop({0})"), final)
+    return _Rule(1, ("count({0})", "avg({0})", "var_pop({0})", "min(CAST({0} AS DOUBLE))"), final)
 
 
 _TOTAL = "CAST(coalesce(sum({0}), 0) AS BIGINT)"
@@ -84,6 +88,8 @@ def split_aggregates(reference: Reference) -> str:
     keys = groups(reference)
     if not calls and not keys:
         raise CannotSplitError("it has no aggregate")
+    if any(map(_is_method, calls)):
+        raise CannotSplitError("it calls an aggregate as a method")
     # A DISTINCT aggregate stays as it is, over rows that are also grouped by all that it reads.
     keys += [part for call in calls if call["distinct"] for part in _expressions_in(call)]
     states: dict[str, str] = {}
@@ -112,7 +118,16 @@ def groups(reference: Reference) -> list[Node]:
                 map(reference.column, _outside_aggregates(item))
             ):
                 raise CannotSplitError("under GROUP BY ALL, an item has both a column and an aggregate")
-        return [item for item in items if not any(map(_is_aggregate, tree.walk(item)))]
+        # DuckDB groups by no constant, and also by the columns that HAVING has outside aggregates.
+        keys = [
+            item
+            for item in items
+            if not any(map(_is_aggregate, tree.walk(item))) and reference.columns_in(item) != set()
+        ]
+        for node in _outside_aggregates(select["having"] or {}):
+            if ("column_names" in node or _is_method(node)) and not reference.item_meant_by(node):
+                keys.append(node)
+        return keys
     if select["group_expressions"] or select["having"] or any(map(_is_aggregate, reference.after_where())):
         return [
             key if reference.column(key) else reference.item_meant_by(key) or key
@@ -129,31 +144,30 @@ def groups(reference: Reference) -> list[Node]:
 def _grouping(keys: list[Node], reference: Reference) -> tuple[list[str], list[str]]:
     """What the partial step groups by, and the items that carry those columns."""
     whole: set[Column] = set()
-    sampled: dict[str, Column] = {}
+    sampled: set[Column] = set()
+    grouping, carried = [], []
     for key in keys:
         if (columns := reference.columns_in(key)) is None:
             raise CannotSplitError(f"a node cannot work out {tree.expression_text(key)} from one row")
-        if reference.column(key) or len(columns) > 1:
-            whole |= columns
-        elif columns:
-            sampled[tree.expression_text(key)] = columns.pop()
+        (whole if reference.column(key) or len(columns) > 1 else sampled).update(columns)
+        # Also beside its columns, since it may tell apart values that are equal, such as 0.0 and -0.0.
+        if columns and not reference.column(key):
+            grouping.append(tree.expression_text(key))
     alias = identifier(reference.node["alias"])
-    grouping, carried = [text for text, column in sampled.items() if column not in whole], []
     for column in reference.by_name.values():
         name = identifier(column.name)
         if column in whole:
             grouping.append(f"{alias}.{name}")
             carried.append(name)
-        elif column in sampled.values():
+        elif column in sampled:
             carried.append(f"first({name}) AS {name}")
     return grouping, carried
 
 
 def _final(call: Node, reference: Reference, states: dict[str, str]) -> str:
     """Adds the partial aggregates that it needs to `states`, with their names."""
-    *qualifier, name = call["qualified_name"]["path"]
-    rule, arguments = RULES.get(name.lower()), call["arguments"]
-    is_plain = not (qualifier or call["order_bys"]["orders"] or call["export_state"])
+    rule, arguments = RULES.get(call["function_name"].lower()), call["arguments"]
+    is_plain = not (call["order_bys"]["orders"] or call["export_state"])
     if not (rule and is_plain and len(arguments) == rule.arguments) or any(a["name"] for a in arguments):
         raise CannotSplitError(f"{tree.expression_text(call)} cannot be put together from parts")
     for part in _expressions_in(call):
@@ -167,6 +181,11 @@ def _final(call: Node, reference: Reference, states: dict[str, str]) -> str:
 
 def _is_aggregate(node: Node) -> bool:
     return node.get("class") == "FUNCTION" and node["function_name"].lower() in AGGREGATES
+
+
+def _is_method(node: Node) -> bool:
+    """DuckDB reads `a.f()` as `f(a)`."""
+    return node.get("class") == "FUNCTION" and len(node["qualified_name"]["path"]) > 1
 
 
 def _is_order_by_all(node: Node) -> bool:

@@ -1,6 +1,6 @@
 """Gives a query one time, so that all the nodes that work on it agree on `now()`."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Sequence
 
 from rgma.language import tree
 from rgma.language.tree import Node
@@ -18,17 +18,25 @@ def clock_read_by(node: Node) -> str | None:
     return path[0].lower() if len(path) == 1 and path[0].lower() in _KEYWORDS else None
 
 
-def fix_clock(query: Node, mark: str, columns: Collection[str]) -> None:
-    """Put `mark` in place of the time. `columns` has the lower-case names of the tables' columns."""
-    if not (readers := [(node, name) for node in tree.walk(query) if (name := clock_read_by(node))]):
+def call_clock(query: Node, views: Sequence[Node], columns: Iterable[str]) -> None:
+    """Turn the clock's keywords into calls, unless they may mean an alias or one of these columns."""
+    keywords = [node for node in tree.walk(query) if clock_read_by(node) and "column_names" in node]
+    if not keywords:
         return
     taken = set(columns)
-    for node in tree.walk(query):
+    for node in tree.walk({"queries": [query, *views]}):
         if not clock_read_by(node):
             names = node.get("alias", ""), *node.get("column_name_alias", ()), *node.get("aliases", ())
             taken.update(name.lower() for name in names)
-    for node, name in readers:
-        if node["class"] == "FUNCTION" or name not in taken:
+    for node in keywords:
+        if (name := clock_read_by(node)) not in taken:
+            tree.overwrite(node, tree.parse_expression("today()" if name in _DATES else "now()"))
+
+
+def fix_clock(query: Node, mark: str) -> None:
+    """Put `mark` in place of the calls."""
+    for node in [node for node in tree.walk(query) if node.get("class") == "FUNCTION"]:
+        if name := clock_read_by(node):
             time = tree.column_reference(mark)
             date = {**tree.template("SELECT CAST(c AS DATE)")["select_list"][0], "child": time}
             tree.overwrite(node, date if name in _DATES else time)

@@ -15,7 +15,7 @@ from rgma.language.functions import check_allowed
 from rgma.language.literals import qualified
 from rgma.language.tree import Node
 from rgma.mediator import metadata
-from rgma.mediator.clock import clock_read_by, fix_clock
+from rgma.mediator.clock import call_clock, clock_read_by, fix_clock
 from rgma.mediator.plan import Mode, Plan, Source
 from rgma.mediator.pushdown import share_of
 from rgma.mediator.references import Reference
@@ -65,7 +65,7 @@ class _Planner:
         _keep_column_names(query)
         self._rewrite(query, ())
         query["cte_map"]["map"][:0] = self._ctes
-        fix_clock(query, f"{self._mark}_clock_0", {name for s in self._sources for name in s.table.by_name})
+        fix_clock(query, f"{self._mark}_clock_0")
         for node in tree.walk(query):
             if node.get("class") == "PARAMETER":
                 tree.overwrite(node, tree.column_reference(f"{self._mark}_parameter_{node['identifier']}"))
@@ -114,6 +114,7 @@ class _Planner:
             node.clear()
             node.update(tree.table_reference(cte) | kept)
         _drop_vdb_from_columns(query, names)
+        call_clock(query, self._ctes, (name for source in self._sources for name in source.table.by_name))
         if hidden:
             metadata.hide_from_stars(query, hidden, sources)
         if shared:

@@ -35,9 +35,28 @@ def share_of(reference: Reference, *, may_reduce: bool) -> Share:
     if reference.source.mode is Mode.LATEST:
         # A newer version on another node may fail a condition that this one meets, unless it is on the key.
         key = [table.by_slot[slot] for slot in table.key]
-        versions = reference.query(names(list(dict.fromkeys([*needed, *key, TIMESTAMP, *VERSION]))), set(key))
+        # A retired key is among the versions, and must not make a cast or a function fail.
+        tests = [
+            text
+            if _cannot_fail(condition, Conditions(columns, alias, ()))
+            else f"coalesce(TRY({text}), true)"
+            for (text, read), condition in zip(reference.conditions, conditions, strict=True)
+            if read <= set(key)
+        ]
+        versions = reference.query(names(list(dict.fromkeys([*needed, *key, TIMESTAMP, *VERSION]))), tests)
     reduced = (_top_rows(reference, rows) or _groups(reference)) if may_reduce else None
     return Share(wanted, rows, versions, reduced)
+
+
+def _cannot_fail(condition: object, reader: Conditions) -> bool:
+    """These stay bare, so that DuckDB can skip row groups by them."""
+    try:
+        reader.predicate(condition)
+    except NotSimpleError:
+        return False
+    except IndexError:  # It compares a column with a parameter.
+        pass
+    return True
 
 
 def _groups(reference: Reference) -> str | None:

@@ -8,7 +8,6 @@ from rgma.language import tree
 from rgma.language.functions import AGGREGATES, ROW_MAKERS, UNSTABLE
 from rgma.language.literals import identifier
 from rgma.language.tree import Node
-from rgma.mediator.clock import clock_read_by
 from rgma.mediator.plan import Source
 from rgma.model.table import Column
 
@@ -64,7 +63,7 @@ class Reference:
         for node in tree.walk(expression):
             if column := self.column(node):
                 found.add(column)
-            elif not (_is_per_row(node) or clock_read_by(node)):
+            elif not _is_per_row(node):
                 return None
         return found
 
@@ -106,9 +105,9 @@ class Reference:
             and len(self.conditions) == len(list(_conjuncts(self.select["where_clause"])))
         )
 
-    def query(self, items: list[str], within: set[Column] | None = None) -> str:
-        """A SELECT of the table under its conditions, or under those on the columns `within` alone."""
-        tests = [text for text, columns in self.conditions if within is None or columns <= within]
+    def query(self, items: list[str], tests: list[str] | None = None) -> str:
+        """A SELECT of the table under its conditions, or under these."""
+        tests = [text for text, _ in self.conditions] if tests is None else tests
         where = f" WHERE {' AND '.join(tests)}" if tests else ""
         return f"SELECT {', '.join(items)} FROM {self.table_sql} AS {identifier(self.node['alias'])}{where}"
 

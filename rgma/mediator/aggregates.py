@@ -41,7 +41,8 @@ def _spread(lost_degrees: int, then: str = "") -> _Rule:
     step, count = "(rgma_b.mean - rgma_a.mean)", "(rgma_a.n + rgma_b.n)"
     merged = (
         f"struct_pack(n := {count}, mean := rgma_a.mean + {step} * rgma_b.n / {count}, "
-        f"squares := rgma_a.squares + rgma_b.squares + {step} ^ 2 * rgma_a.n * rgma_b.n / {count} + 0 * {step})"
+        f"squares := rgma_a.squares + rgma_b.squares + {step} ^ 2 * rgma_a.n * rgma_b.n / {count}"
+        f" + 0 * {step})"
     )
     mean = "CASE WHEN {2} = 0 THEN {3} ELSE {1} END"
     states = f"list(struct_pack(n := {{0}}, mean := {mean}, squares := {{2}} * {{0}})) FILTER ({{0}} > 0)"

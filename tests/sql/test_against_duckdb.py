@@ -3,16 +3,14 @@
 RGMA_TEST_SEED=n tries other rows and queries.
 """
 
-import os
 from random import Random
 
 import duckdb
 import pytest
 from generated_queries import Queries
 from harness import NodeProcess
-from twins import Twins
+from twins import SEED, Twins
 
-SEED = os.environ.get("RGMA_TEST_SEED", "0")
 SPILLING = "[limits]\nlatest_memory_mb = 0.01"
 SHAPES = {
     "text_key": (("VARCHAR",), None),

@@ -1,5 +1,8 @@
 """A generated table, kept both at a node and in a plain DuckDB."""
 
+import json
+import math
+import os
 import re
 from dataclasses import dataclass
 from random import Random
@@ -7,6 +10,7 @@ from random import Random
 import duckdb
 import pyarrow as pa
 
+SEED = os.environ.get("RGMA_TEST_SEED", "0")
 TEXTS = ["", "a", "A", "a ", "b", "0870", "it's", "é", "日本", "a\nb", "NULL", "?", "zz"]
 FLOATS = ["NaN", "Infinity", "-Infinity", "0.0", "-0.0", "1", "0.5", "-2.25", "3", "1024.125"]
 STAMPS = [f"2020-01-0{day} 0{hour}:00:00" for day in (1, 2) for hour in (0, 1, 5)]
@@ -37,7 +41,8 @@ WIDER = {
     "DECIMAL(9,2)": "DECIMAL(30,4)",
     "CHAR(4)": "VARCHAR",
 }
-_OVER_A_MEGABYTE = "x" * 1_100_000
+OVER_A_MEGABYTE = "x" * 1_100_000
+_ULPS = 16
 
 
 def literal(text, type):
@@ -63,6 +68,7 @@ class Twins:
         self.types = dict(zip(self.key, self.key_types, strict=True))
         self.types |= {"ts": self.time_type} if self.time_type else {}
         self.fixed = list(self.types)
+        self.kept = []  # Other columns that `alter` must not drop or rename.
         self.types |= {f"c{number}": type for number, type in enumerate(VALUES)}
         self.types["pad"] = "VARCHAR"
         self._arrivals = self._changes = 0
@@ -144,9 +150,12 @@ class Twins:
     def bulk(self):
         """Large enough to go straight to a segment."""
         first = self._arrivals
-        self._new_rows(200, _OVER_A_MEGABYTE)
-        rows = f"SELECT * EXCLUDE (_arrival, _dead) FROM {self.name}_log WHERE _arrival >= {first}"
-        self.node.load(self.name, self.duck.sql(f"{rows} ORDER BY _arrival").to_arrow_table())
+        self._new_rows(200, OVER_A_MEGABYTE)
+        self.node.load(self.name, self._rows_from(first))
+
+    def _rows_from(self, arrival):
+        rows = f"SELECT * EXCLUDE (_arrival, _dead) FROM {self.name}_log WHERE _arrival >= {arrival}"
+        return self.duck.sql(f"{rows} ORDER BY _arrival").to_arrow_table()
 
     def checkpoint(self):
         self.node.sql(f"CHECKPOINT {self.name}")
@@ -175,10 +184,11 @@ class Twins:
         reply = self.node.sql(f"DELETE FROM history({self.name}) WHERE {condition}")
         assert reply == {"deleted": count}, condition
 
-    def alter(self):
+    def alter(self, widen=True):
         """Drops a column and adds its name again, renames one and widens two."""
         self._changes += 1
-        dropped, renamed = self.random.sample([name for name in self.columns if name not in self.fixed], 2)
+        free = [name for name in self.columns if name not in self.fixed + self.kept]
+        dropped, renamed = self.random.sample(free, 2)
         type, new_name = self.random.choice(list(VALUES)), f"r{self._changes}"
         changes = [
             f"DROP COLUMN {dropped}",
@@ -188,7 +198,7 @@ class Twins:
         del self.types[dropped]
         self.types[dropped] = type
         self.types = {new_name if name == renamed else name: type for name, type in self.types.items()}
-        narrow = [name for name in self.columns if self.types[name] in WIDER]
+        narrow = [name for name in self.columns if widen and self.types[name] in WIDER]
         for name in narrow[:1] + narrow[1:][-1:]:
             self.types[name] = WIDER[self.types[name]]
             changes.append(f"ALTER {name} TYPE {self.types[name]}")
@@ -197,18 +207,42 @@ class Twins:
             self.duck.execute(f"ALTER TABLE {self.name}_log {change}")
         self._refresh()
 
-    def check(self, sql, params=None, *, ordered=False, signed_zeros=False):
-        """Which of two equal zeros stands for a group is open, so their signs count only if asked."""
-        plain = re.sub(r"history\((\w+)\)", r"\1_history", sql)
-        result = self.duck.sql(plain, params=params)
-        described = [{"name": name, "type": str(type)} for name, type, *_ in result.description]
-        expected, found = result.to_arrow_table(), self.node.arrow(sql, params)
-        about = f"{sql} {params or ''}"
-        _same(_columns(found), _columns(expected), about)
-        _same(_rows(found, ordered, signed_zeros), _rows(expected, ordered, signed_zeros), about)
-        if self.random.random() < 0.15:
-            reply = self.node.sql(sql, params)
-            _same([*reply["columns"], len(reply["rows"])], [*described, len(expected)], about)
+    def check(self, sql, params=None, **options):
+        compare(self.node, self.duck, sql, params, also_json=self.random.random() < 0.15, **options)
+
+
+def publish(node, table, rows, where):
+    """Through a producer with that predicate, or through none."""
+    if where:
+        reply = node.request("PUT", f"/producers/{table}", json.dumps({"table": table, "where": where}))
+        assert reply.status == 200, reply.body
+    reply = node.bulk(table, rows, {"Rgma-Producer": table if where else None})
+    assert reply.status == 200, reply.body
+    if where:
+        assert node.request("DELETE", f"/producers/{table}").status < 300
+
+
+def compare(node, duck, sql, params=None, *, ordered=False, signed_zeros=False, rounded=0, also_json=False):
+    """Which of two equal zeros stands for a group is open, so their signs count only if asked.
+
+    The last `rounded` columns depend on the order of summing. The others must tell the rows apart.
+    """
+    result = duck.sql(re.sub(r"history\((\w+)\)", r"\1_history", sql), params=params)
+    described = [{"name": name, "type": str(type)} for name, type, *_ in result.description]
+    expected, found = result.to_arrow_table(), node.arrow(sql, params)
+    about = f"{sql} {params or ''}"
+    _same(_columns(found), _columns(expected), about)
+    ours, theirs = (_rows(table, ordered, signed_zeros, rounded) for table in (found, expected))
+    _same([exact for exact, _ in ours], [exact for exact, _ in theirs], about)
+    for (exact, some), (_, others) in zip(ours, theirs, strict=True):
+        assert all(map(_is_close, some, others)), f"{about}\n{exact}: the node has {some}, DuckDB {others}."
+    if also_json:
+        reply = node.sql(sql, params)
+        _same([*reply["columns"], len(reply["rows"])], [*described, len(expected)], about)
+
+
+def _is_close(a, b):
+    return repr(a) == repr(b) or (None not in (a, b) and abs(a - b) <= _ULPS * math.ulp(b) < math.inf)
 
 
 def _same(found, expected, about):
@@ -223,11 +257,11 @@ def _columns(table):
     return [(field.name, str(field.type).replace(", tz=UTC", "")) for field in table.schema]
 
 
-def _rows(table, ordered, signed_zeros):
-    rows = [
-        repr(row) for row in zip(*(_cells(column, signed_zeros) for column in table.columns), strict=True)
-    ]
-    return rows if ordered else sorted(rows)
+def _rows(table, ordered, signed_zeros, rounded):
+    exact = table.num_columns - rounded
+    cells = zip(*(_cells(column, signed_zeros) for column in table.columns), strict=True)
+    rows = [(repr(row[:exact]), row[exact:]) for row in cells]
+    return rows if ordered else sorted(rows, key=lambda row: row[0])
 
 
 def _cells(column, signed_zeros):
@@ -236,4 +270,4 @@ def _cells(column, signed_zeros):
     cells = column.to_pylist()
     if pa.types.is_floating(column.type) and not signed_zeros:
         return [cell if cell is None else cell + 0.0 for cell in cells]
-    return [len(cell) if cell == _OVER_A_MEGABYTE else cell for cell in cells]
+    return [len(cell) if cell == OVER_A_MEGABYTE else cell for cell in cells]

@@ -1,0 +1,69 @@
+"""What each node is asked for. That the answers are right is tested against DuckDB, in tests/sql."""
+
+import pytest
+
+from rgma.catalog.schema import Schema
+from rgma.catalog.tables import define
+from rgma.language.literals import predicate_sql
+from rgma.language.parser import parse
+from rgma.mediator.planner import plan_query
+
+CREATE = parse("CREATE TABLE t (k INT PRIMARY KEY, g TEXT, x INT)")
+TABLE = define("id", CREATE.name, CREATE)
+SCHEMA = Schema({}, {TABLE.name.folded: TABLE}, {}, {}, {})
+
+
+def shares(sql):
+    return [source.share for source in plan_query(sql, SCHEMA, unreduced=())[0].sources]
+
+
+def short(sql):
+    return sql and sql.replace('"', "").replace(" FROM default.t AS t", " …").replace("rgma_state_", "s")
+
+
+@pytest.mark.parametrize(
+    ("sql", "rows"),
+    [
+        ("SELECT g FROM t WHERE x > 1", "SELECT g, x … WHERE (x > 1)"),
+        ("SELECT g FROM t WHERE x > random() AND k = ?", "SELECT k, g, x … WHERE (k = $1)"),
+        ("SELECT g FROM t WHERE x > epoch(current_timestamp)", "SELECT g, x … WHERE (x > epoch(now()))"),
+        ("SELECT 1 FROM t LEFT JOIN range(3) r(n) ON x = n WHERE k = 1", "SELECT k, x … WHERE (k = 1)"),
+        ("SELECT 1 FROM t RIGHT JOIN range(3) r(n) ON x = n WHERE k IS NULL", "SELECT k, x …"),
+        ("SELECT t FROM t", "SELECT k, g, x …"),
+    ],
+)
+def test_columns_and_conditions(sql, rows):
+    assert short(shares(sql)[0].rows) == rows
+
+
+def test_only_key_conditions_narrow_the_versions_of_keys_that_may_have_moved():
+    [share] = shares("SELECT g FROM t WHERE k = ? AND abs(k) > 1 AND x = 2")
+    assert share.versions.endswith(" WHERE (k = $1) AND coalesce(TRY((abs(k) > 1)), true)")
+    assert short(predicate_sql(share.wanted([7]), by_name=True)) == "(k = '7' AND x = '2')"
+
+
+@pytest.mark.parametrize(
+    ("sql", "reduced"),
+    [
+        ("SELECT count(*) FROM t", "SELECT count(*) AS s0 … GROUP BY ()"),
+        (
+            "SELECT g, avg(x), sum(x) FROM t GROUP BY g",
+            "SELECT g, sum(x) AS s0, count(x) AS s1 … GROUP BY t.g",
+        ),
+        ("SELECT x % 2, max(k) FROM t GROUP BY ALL", "SELECT first(x) AS x, max(k) AS s0 … GROUP BY (x % 2)"),
+        ("SELECT count(DISTINCT g) FROM t", "SELECT g … GROUP BY t.g"),
+        ("SELECT DISTINCT g FROM t", "SELECT g … GROUP BY t.g"),
+        ("SELECT median(x) FROM t", None),
+        ("SELECT count(*) FROM t WHERE x > random()", None),
+        ("SELECT count(*) FROM t, range(3)", None),
+        ("SELECT x, rank() OVER (ORDER BY x) FROM t ORDER BY x LIMIT 3", None),
+        ("SELECT x FROM t ORDER BY x", None),
+    ],
+)
+def test_groups(sql, reduced):
+    assert short(shares(sql)[0].reduced) == (reduced and f"{reduced} HAVING count(*) > 0")
+
+
+def test_top_rows_are_ordered_by_what_an_alias_stands_for():
+    [share] = shares("SELECT abs(x) AS k FROM t ORDER BY k DESC LIMIT 3 OFFSET 2")
+    assert short(share.reduced).startswith("SELECT k, x … ORDER BY abs(x) DESC LIMIT ")

@@ -20,6 +20,7 @@ from rgma.consumer.scoping import between
 from rgma.consumer.snapshot import Snapshot
 from rgma.consumer.spool import Spool
 from rgma.consumer.terms import Terms
+from rgma.mediator.guards import rights_within
 from rgma.mediator.plan import Mode
 from rgma.mediator.simple import stored_by_name
 from rgma.model import spans
@@ -59,8 +60,8 @@ class Reducing:
     async def reduce(self, request: Reduce, caller: Caller[memoryview]) -> tuple[memoryview | None, Cover]:
         membership = self.federation.membership
         await membership.replication.agree_on(request.schema, caller.node)
-        rollup = next(
-            rollup for _, rollup in membership.catalog.schema.rollups() if rollup.states == request.states
+        view, rollup = next(
+            item for item in membership.catalog.schema.rollups() if item[1].states == request.states
         )
         log = self.store.find(rollup.source).log
         log.followers[rollup.states] = request.position
@@ -74,7 +75,8 @@ class Reducing:
         cover = Cover(spans.united([(first, reached)]), end, now)
         if not parts:
             return None, cover
-        plan = (await self.federation.routes.route(rollup.partial, Mode.HISTORY)).plan
+        rights = rights_within(membership.catalog.schema, view, log.table)
+        plan = (await self.federation.routes.route(rollup.partial, rights, Mode.HISTORY)).plan
         snapshot = Snapshot(
             plan.sources[0], parts, 0, [between(first, reached)] if parts[0].extent.first < first else []
         )

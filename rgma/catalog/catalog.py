@@ -62,6 +62,10 @@ class Catalog:
         async with self._lock:
             return await asyncio.to_thread(self._entries.since, base)
 
+    async def values_under(self, prefix: str) -> list[bytes]:
+        async with self._lock:
+            return await asyncio.to_thread(self._entries.values_under, prefix)
+
     async def apply(self, delta: Delta) -> None:
         """Take in another copy's changes, if they continue this one or this one is blank."""
 
@@ -121,7 +125,7 @@ class Catalog:
                     self.directory.set_holding(table, node, holding)
                 case ["dropped", id]:
                     self.dropped.add(id)
-                case _:
+                case [section, *_] if section in _SECTIONS:
                     self.schema_revision = max(self.schema_revision, Revision(revision, self._tags[revision]))
 
     def changes_to(self, schema: Schema) -> Changes:

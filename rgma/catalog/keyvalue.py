@@ -63,6 +63,10 @@ class KeyValue:
         entries = self._database.execute("SELECT * FROM entries WHERE revision > ?", base[:1])
         return Delta(base, [tag for (tag,) in tags], [Entry(*row) for row in entries])
 
+    def values_under(self, prefix: str) -> list[bytes]:
+        sql = "SELECT value FROM entries WHERE key >= ? AND key < ? AND value IS NOT NULL ORDER BY key"
+        return [value for (value,) in self._database.execute(sql, [prefix, prefix + "\U0010ffff"])]
+
     def apply(self, delta: Delta) -> None:
         with disk_errors(), self._database as database:
             if delta.base == EMPTY:

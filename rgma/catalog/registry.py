@@ -1,5 +1,6 @@
 """Who publishes what. A producer's entry lasts as long as its lease; its rows outlive it."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from rgma.model.caller import Principal
@@ -26,7 +27,9 @@ class Producer:
 
 
 class Registry:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, most_each: int) -> None:
+        self._most_each = most_each
+        self._declared: Counter[str] = Counter()  # By caller, with those whose leases have lapsed unnoticed.
         self._clock = clock
         self._producers: dict[tuple[str, str], Producer] = {}  # By caller and id.
         self._purge_at = 1024
@@ -36,6 +39,7 @@ class Registry:
         self._producers = {
             key: producer for key, producer in self._producers.items() if producer.expires > now
         }
+        self._declared = Counter(caller for caller, _ in self._producers)
         return list(self._producers.values())
 
     def declare(self, producer: Producer) -> Producer:
@@ -47,16 +51,28 @@ class Registry:
                 )
             producer.declared, producer.rows = known.declared, known.rows
             producer.is_held = known.is_held and known.predicate == producer.predicate
-        elif len(self._producers) >= self._purge_at:
+        else:
+            self._make_room(producer.principal)
+        producer.expires = now + producer.lease
+        self._producers[key] = producer
+        return producer
+
+    def _make_room(self, principal: Principal) -> None:
+        def is_full() -> bool:
+            return not principal.is_admin and self._declared[principal.name] >= self._most_each
+
+        if is_full() and self.live() and is_full():
+            raise TemporaryError(
+                "busy", f"You have the {self._most_each:,} producers that limits.caller_producers allows."
+            )
+        if len(self._producers) >= self._purge_at:
             count = len(self.live())
             if count >= MOST_PRODUCERS:
                 raise TemporaryError(
                     "busy", f"The node already has its limit of {MOST_PRODUCERS:,} producers."
                 )
             self._purge_at = min(2 * count + 1024, MOST_PRODUCERS)
-        producer.expires = now + producer.lease
-        self._producers[key] = producer
-        return producer
+        self._declared[principal.name] += 1
 
     def renew(self, principal: Principal, id: str, table: Table) -> Producer:
         """The producer that a write to `table` names."""

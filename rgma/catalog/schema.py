@@ -9,9 +9,17 @@ from rgma.model.caller import Action, Principal
 from rgma.model.clock import MINUTE
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.predicate import Predicate, columns_of, from_json
-from rgma.model.table import Name, Table, suggestion
+from rgma.model.table import Name, Table
 
 _GRACE = MINUTE  # A query counts on an archive's oldest rows by its own clock, which may be behind.
+
+
+class UnknownTableError(PermanentError):
+    """It gets its hint where the caller is known, so that the hint names nothing that is hidden from them."""
+
+    def __init__(self, name: Name) -> None:
+        super().__init__("unknown_table", f"There is no table {quoted(str(name))}.")
+        self.name = name
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,11 @@ class Schema:
     rules: Mapping[str, tuple[Rule, ...]]  # By `rules.key_of`.
 
     @cached_property
+    def decisions(self) -> dict[object, Predicate | None]:
+        """Where `Access` keeps what the rules have said."""
+        return {}
+
+    @cached_property
     def by_id(self) -> dict[str, Table]:
         """Everything that has logs: each stored table, and each archive as a table of its own."""
         tables = {table.id: table for table in self.tables.values() if not table.on_demand}
@@ -128,12 +141,7 @@ class Schema:
     def relation(self, name: Name) -> Table | View:
         if found := self.find(name):
             return found
-        hint = suggestion(str(name), (str(known.name) for known in self.relations()))
-        if archive := self.archives.get(name.folded):
-            hint = (
-                f" That is an archive: read history({self.by_id[archive.table_id].name}), which has its rows."
-            )
-        raise PermanentError("unknown_table", f"There is no table {quoted(str(name))}.{hint}")
+        raise UnknownTableError(name)
 
     def relations(self) -> Iterator[Table | View]:
         yield from (table for table in self.tables.values() if not table.internal)

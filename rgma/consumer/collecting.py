@@ -133,7 +133,9 @@ class Collector:
                 if node == self._membership.me.id and not source.share.reduced and scope.measure is None:
                     in_place.append((number, source if placement.is_exact else with_versions(source), scope))
                 else:
-                    outcome.pieces.setdefault(node, []).append((number, Piece(sql, mode, scope)))
+                    outcome.pieces.setdefault(node, []).append(
+                        (number, Piece(sql, source.rights, mode, scope))
+                    )
         return in_place
 
     async def _ask_for_pieces(

@@ -10,7 +10,7 @@ from rgma.language.literals import Parameter
 from rgma.language.mask import mask
 from rgma.mediator.simple import Projection, SimpleSelect, pinned_key
 from rgma.model.hidden import TOMBSTONE
-from rgma.model.predicate import ALWAYS, Predicate
+from rgma.model.predicate import ALWAYS, And, Predicate
 from rgma.store.chunk import Chunk
 from rgma.store.latest import State
 from rgma.store.store import Store
@@ -21,11 +21,12 @@ _MOST_PROJECTIONS = 16
 
 
 class DirectRead:
-    def __init__(self, store: Store, select: SimpleSelect) -> None:
+    def __init__(self, store: Store, select: SimpleSelect, allowed: Predicate) -> None:
         view = store[select.table].latest
         assert select.projection and view
         self._select = select
         self._projection = select.projection
+        self._allowed = allowed
         self._view = view
         self._clock = store.clock
 
@@ -35,7 +36,8 @@ class DirectRead:
             return None
         rows, number = found
         if rows is self._view.state.rows and self._is_all_live(rows):
-            return self._projected(self._view.state).slice(number, 1)
+            batch, places = self._projected(self._view.state)
+            return batch.slice(number if places is None else places[number], 1)
         return self._selected(rows.slice(number, 1), ALWAYS)
 
     async def read(self, parameters: Sequence[Parameter]) -> pa.RecordBatch | None:
@@ -49,7 +51,7 @@ class DirectRead:
         if state.spilled:
             return None
         if predicate is ALWAYS and self._is_all_live(state.rows):
-            return self._projected(state)
+            return self._projected(state)[0]
         if len(state.rows) <= _ROWS_ON_THE_LOOP:
             return self._selected(state.rows, predicate)
         return await asyncio.to_thread(self._selected, state.rows, predicate)
@@ -57,15 +59,25 @@ class DirectRead:
     def _is_all_live(self, rows: Chunk) -> bool:
         return self._select.table.latest is None and not rows.has(TOMBSTONE.slot)
 
-    def _projected(self, state: State) -> pa.RecordBatch:
-        """Kept with the state, and so freed with it."""
-        if (batch := state.derived.get(self)) is None:
+    def _projected(self, state: State) -> tuple[pa.RecordBatch, np.ndarray | None]:
+        """The allowed rows and, unless that is all, each row's place among them, or else past them.
+
+        They are kept with the state, and so freed with it.
+        """
+        if (kept := state.derived.get(self)) is None:
             if len(state.derived) >= _MOST_PROJECTIONS:
                 state.derived.clear()
-            batch = state.derived[self] = project(state.rows, self._projection)
-        return batch
+            rows, places = state.rows, None
+            if self._allowed != ALWAYS:
+                numbers = np.flatnonzero(mask(self._allowed, rows.column, len(rows)))
+                places = np.full(len(rows) + 1, len(numbers))
+                places[numbers], rows = np.arange(len(numbers)), rows.take(numbers)
+            kept = state.derived[self] = project(rows, self._projection), places
+        return kept
 
     def _selected(self, rows: Chunk, predicate: Predicate) -> pa.RecordBatch:
+        if self._allowed != ALWAYS:
+            predicate = And((predicate, self._allowed))
         if predicate is not ALWAYS:
             rows = rows.take(np.flatnonzero(mask(predicate, rows.column, len(rows))))
         return project(

@@ -28,6 +28,12 @@ def as_batch(steps: Sequence[Step], *, analyze: bool) -> pa.RecordBatch:
     return pa.record_batch({name: pa.array(values, type) for name, values, type in columns})
 
 
+def without_numbers(step: Step) -> Step:
+    """Sizes and DuckDB's estimates would tell of rows that the caller may not see."""
+    detail = step.detail if step.step in ("skip", "forward") else "not shown, as rules hide some rows"
+    return Step(step.step, step.node, detail, seconds=step.seconds)
+
+
 def local_step(snapshot: Snapshot, node: str) -> Step:
     files = [part for part in snapshot.parts if isinstance(part, Segment)]
     on_disk, total = sum(map(len, files)), sum(map(len, snapshot.parts))

@@ -5,6 +5,7 @@ from functools import partial
 
 import msgspec
 
+from rgma.catalog.access import Rights
 from rgma.catalog.keyvalue import Revision
 from rgma.catalog.replication import Replication
 from rgma.consumer.activity import Activity
@@ -22,6 +23,7 @@ class Piece(msgspec.Struct, frozen=True, array_like=True):
     """A query of one table. It is planned and checked here like any user's."""
 
     sql: str
+    rights: Rights
     mode: Mode
     scope: Scope
 
@@ -56,7 +58,9 @@ class Fragments:
     async def run(self, fragment: Fragment, caller: Caller[Batch]) -> Answer:
         await self.replication.agree_on(fragment.schema, caller.node)
         terms = fragment.asker.terms(";\n".join(piece.sql for piece in fragment.pieces))
-        plans = [(await self.routes.route(piece.sql, piece.mode)).plan for piece in fragment.pieces]
+        plans = [
+            (await self.routes.route(piece.sql, piece.rights, piece.mode)).plan for piece in fragment.pieces
+        ]
         reads = [(plan.sources[0], piece.scope) for plan, piece in zip(plans, fragment.pieces, strict=True)]
         batches: list[Batch] = []
         with self.activity.recording(terms.principal, terms.sql) as record:

@@ -4,18 +4,19 @@ import asyncio
 
 from rgma.model.errors import TemporaryError
 
-MOST_WAITING = 1024
-
 
 class Gate:
-    def __init__(self, what: str, slots: int) -> None:
+    def __init__(self, what: str, slots: int, most_waiting: int = 1024) -> None:
         self._what = what
         self._slots = asyncio.Semaphore(slots)
+        self._most_waiting = most_waiting
         self._waiting = 0
 
     async def enter(self, *, patient: bool = False) -> None:
-        if self._waiting >= MOST_WAITING and not patient:
-            raise TemporaryError("busy", f"{MOST_WAITING:,} {self._what} are already waiting. Retry shortly.")
+        if self._waiting >= self._most_waiting and not patient:
+            raise TemporaryError(
+                "busy", f"{self._most_waiting:,} {self._what} are already waiting. Retry shortly."
+            )
         self._waiting += not patient
         try:
             await self._slots.acquire()

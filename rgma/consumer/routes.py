@@ -2,6 +2,7 @@
 
 import asyncio
 
+from rgma.catalog.access import Rights
 from rgma.catalog.catalog import Catalog
 from rgma.mediator.mediator import Mediator, Route
 from rgma.mediator.plan import Mode, Plan
@@ -18,9 +19,9 @@ class Routes:
             self._mediator = Mediator(self._catalog.schema)
         return self._mediator
 
-    async def route(self, sql: str, mode: Mode | None = None) -> Route:
+    async def route(self, sql: str, rights: Rights, mode: Mode | None = None) -> Route:
         mediator = self.mediator
-        return mediator.known(sql, mode) or await asyncio.to_thread(mediator.route, sql, mode)
+        return mediator.known(sql, rights, mode) or await asyncio.to_thread(mediator.route, sql, rights, mode)
 
 
 async def spread(route: Route, unreduced: frozenset[int] = frozenset()) -> Plan:

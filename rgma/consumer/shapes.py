@@ -39,8 +39,8 @@ def reduced_shapes(
     def shape(source: Source) -> Shape:
         if not (source.share and source.share.reduced):
             return ()
-        sql, mode = source.share.reduced, source.mode
-        return execution.columns((mediator.known(sql, mode) or mediator.route(sql, mode)).plan, parameters)
+        reading = source.share.reduced, source.rights, source.mode
+        return execution.columns((mediator.known(*reading) or mediator.route(*reading)).plan, parameters)
 
     expected = execution.columns(route.plan, parameters)
     if not any(source.share and source.share.reduced for source in plan.sources):

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from rgma.consumer.spool import Joined, Spool
-from rgma.language.literals import identifier, typed_literal
+from rgma.language.literals import identifier, predicate_sql, typed_literal
 from rgma.mediator.aggregates import STATE
 from rgma.mediator.plan import Mode, Source
 from rgma.model.hidden import ORIGIN, OUTLIVED, OWN, TOMBSTONE, VERSION, value_sql
+from rgma.model.predicate import ALWAYS
 from rgma.model.table import LRT, TIMESTAMP, Column, Table
 from rgma.store.chunk import Chunk
 from rgma.store.parts import Part, Tail
@@ -45,7 +46,7 @@ class Snapshot:
     filters: Sequence[Filter] = ()  # They apply before a key's latest row is chosen.
 
     def emptied(self) -> "Snapshot":
-        return Snapshot(self.source, [])
+        return Snapshot(replace(self.source, allowed=ALWAYS), [])
 
     def scan(self, scans: Scans, now: int, since: int | None) -> str:
         table, mode, parts = self.source.table, self.source.mode, self.parts
@@ -69,7 +70,8 @@ class Snapshot:
         )
         named = (f"{_value(c, table)} AS {identifier(c.name)}" for c in (*table.columns, *self.source.hidden))
         where = " AND ".join(f"{column.slot} {test}" for column, test in tests.items())
-        return f"SELECT {', '.join(named)} FROM ({rows}){where and f' WHERE {where}'}"
+        rows = f"SELECT {', '.join(named)} FROM ({rows}){where and f' WHERE {where}'}"
+        return rows if mode is Mode.VERSIONS else _allowed(rows, self.source, scans)
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Gathered:
     shape: Shape = field(default=())  # Of a reduced source's replies.
 
     def emptied(self) -> "Gathered":
-        return Gathered(self.source, shape=self.shape)
+        return Gathered(replace(self.source, allowed=ALWAYS), shape=self.shape)
 
     def scan(self, scans: Scans, now: int, since: int | None) -> str:
         source = self.source
@@ -104,7 +106,13 @@ class Gathered:
         order = [*(column.name for column in (TIMESTAMP, *ORIGIN)), f"{TOMBSTONE.name} IS NOT NULL"]
         newest = newest_sql(rows, [identifier(table.by_slot[slot].name) for slot in table.key], order)
         named = ", ".join(identifier(column.name) for column in (*table.columns, *source.hidden))
-        return f"SELECT {named} FROM ({newest}) WHERE {TOMBSTONE.name} IS NULL"
+        return _allowed(f"SELECT {named} FROM ({newest}) WHERE {TOMBSTONE.name} IS NULL", source, scans)
+
+
+def _allowed(rows: str, source: Source, scans: Scans) -> str:
+    if source.allowed == ALWAYS:
+        return rows
+    return scans.fenced(f"SELECT * FROM ({rows}) WHERE {predicate_sql(source.allowed, by_name=True)}")
 
 
 def with_versions(source: Source) -> Source:

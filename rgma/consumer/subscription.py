@@ -31,6 +31,7 @@ class Subscription:
     lead: tuple[str, int] | None
     encoder: StreamEncoder
     refine: Refine | None
+    check_rules: Callable[[], None]
     _is_taps_turn: bool = False
 
     @property
@@ -55,6 +56,7 @@ class Subscription:
                 if pieces and (place := self.places[log]):
                     lead = lead_text(log, place.position)
                 told = missing
+                self.check_rules()
                 yield self.encoder.frame(pieces, self.cursor, missing, lead)
         except RgmaError as error:
             yield self.encoder.fail(error)

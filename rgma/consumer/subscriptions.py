@@ -1,7 +1,7 @@
 """Starts continuous queries, and serves this node's logs to those of other nodes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
@@ -28,10 +28,10 @@ from rgma.mediator.plan import Mode, Source
 from rgma.mediator.row_by_row import check_row_by_row
 from rgma.mediator.simple import Projection, simple_select
 from rgma.model.cursor import Cursor, Place
-from rgma.model.errors import PermanentError
+from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.formats import Format
 from rgma.model.gaps import Gaps
-from rgma.model.predicate import ALWAYS, NEVER, from_json
+from rgma.model.predicate import ALWAYS, NEVER, And, from_json
 from rgma.model.table import Table
 from rgma.peer.network import Caller
 from rgma.store.chunk import Chunk
@@ -39,12 +39,13 @@ from rgma.store.store import Store
 
 
 class Subscriptions:
-    def __init__(self, federation: Federation, store: Store, most: int) -> None:
+    def __init__(self, federation: Federation, store: Store, most: int, most_each: int) -> None:
         self.running: set[Subscription] = set()
         self._federation = federation
         self._membership, self._queries = federation.membership, federation.queries
         self._store = store
         self._readers = Readers(store, most)
+        self._most_each = most_each
         self._ids = count(1)
         federation.membership.network.serve(FOLLOW, self._on_follow)
 
@@ -58,6 +59,12 @@ class Subscriptions:
         terms.deadline = terms.timeout and asyncio.get_running_loop().time() + terms.timeout
         await self._membership.replication.try_to_catch_up()
         route, source = await self._planned(sql, terms)
+        own = (running for running in self.running if running.principal.name == terms.principal.name)
+        if not terms.principal.is_admin and sum(1 for _ in own) >= self._most_each:
+            raise TemporaryError(
+                "busy",
+                f"You have the {self._most_each:,} subscriptions that limits.caller_subscriptions allows.",
+            )
         table, me = source.table, self._membership.me
         if cursor and cursor.table != table.id:
             raise foreign_cursor(table)
@@ -80,7 +87,9 @@ class Subscriptions:
                     Gaps(dict(taps.missing)).settle(partial=terms.partial, fresh=False)
                 terms.deadline, lead = None, cursor.lead if cursor else None
                 about = next(self._ids), terms.principal, sql, self._store.clock.now()
-                subscription = Subscription(*about, reader, taps, since, places, lead, encoder, refine)
+                subscription = Subscription(
+                    *about, reader, taps, since, places, lead, encoder, refine, self._rule_check(route)
+                )
                 self.running.add(subscription)
                 try:
                     yield subscription
@@ -93,7 +102,7 @@ class Subscriptions:
                 "unsupported", "A subscription can be directed to nodes, but not to single producers."
             )
         await asyncio.to_thread(lambda: check_row_by_row(tree.parse_query(sql), "SUBSCRIBE", may_join=True))
-        route = await self._federation.routes.route(sql, Mode.STREAM)
+        route = await self._federation.routes.route(sql, terms.rights, Mode.STREAM)
         if route.target is None or route.target.table.on_demand:
             raise PermanentError("unsupported", "SUBSCRIBE needs a table that stores rows, or a roll-up.")
         return route, route.target
@@ -112,6 +121,7 @@ class Subscriptions:
         simple = await asyncio.to_thread(simple_select, route.sql, table, of_history=replays)
         if simple and simple.projection and (predicate := simple.predicate(parameters)):
             encoder = stream_encoder(format, simple.projection.schema)
+            predicate = And((predicate, source.allowed))
             return Interest(table, simple.projection, predicate, *when, format, encoder.cut), encoder, None
         async with self._queries.execution() as execution:
             nothing = [Snapshot(source, []) for source in route.plan.sources]
@@ -124,6 +134,20 @@ class Subscriptions:
         )
         encoder = stream_encoder(format, schema)
         return interest, encoder, partial(self._refine, route, terms, schema, encoder)
+
+    def _rule_check(self, route: Route) -> Callable[[], None]:
+        catalog, checked = self._membership.catalog, route.schema
+
+        def check() -> None:
+            nonlocal checked
+            if catalog.schema is not checked:
+                if not all(guard.holds_in(catalog.schema) for guard in route.plan.guards):
+                    raise TemporaryError(
+                        "stale", "Its rules have changed. Subscribe again from your last cursor."
+                    )
+                checked = catalog.schema
+
+        return check
 
     def _recall(self, table: Table, terms: Terms, source: Node) -> Recall | None:
         is_archived = self._membership.catalog.schema.archives_of(table)

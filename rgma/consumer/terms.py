@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from rgma.catalog.access import Rights, rights_of
 from rgma.language.literals import Parameter, parameter_from_json, parameter_to_json
 from rgma.model.caller import Principal
 from rgma.model.gaps import Gaps
@@ -23,8 +24,13 @@ class Terms:
     fresh: bool = False
     producers: list[str] | None = None
     is_passed_on: bool = False  # By an archiver's or a child's query, so it goes no further whole.
+    deletes: bool = False  # It picks rows for a DELETE.
     deadline: float | None = None  # By the event loop's time, if there is a timeout.
     gaps: Gaps = field(default_factory=Gaps)  # Set before the first row.
+
+    @property
+    def rights(self) -> Rights:
+        return rights_of(self.principal, self.deletes)
 
     def wait_for_others(self) -> float | None:
         """Seconds that another node may take, so that there is time left to answer without it."""

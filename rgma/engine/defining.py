@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass, field, replace
 
 from rgma.catalog import changes
-from rgma.catalog.access import Access
+from rgma.catalog.access import UNLIMITED, Access, rights_of
 from rgma.catalog.catalog import holding_change
 from rgma.catalog.directory import Holding
 from rgma.catalog.membership import Membership
@@ -13,9 +13,10 @@ from rgma.catalog.permits import check_permitted, with_rules_changed
 from rgma.catalog.registry import Registry
 from rgma.catalog.schema import Rollup, Schema, View
 from rgma.consumer.queries import Execution, Queries
+from rgma.engine.auditing import Audit
 from rgma.engine.call import Call
 from rgma.language.literals import qualified
-from rgma.language.statements import CreateRollup, Definition
+from rgma.language.statements import CreateRollup, Definition, Grant, SetRules
 from rgma.mediator.plan import Mode
 from rgma.mediator.planner import plan_query
 from rgma.mediator.rollups import split_rollup
@@ -36,26 +37,28 @@ class Defining:
     registry: Registry
     store: Store
     queries: Queries
+    audit: Audit
     _one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def define(self, call: Call, statement: Definition) -> Reply:
         async with self._one_at_a_time:
-            while (has_changed := await self._attempt(statement, call.principal)) is None:
+            while (has_changed := await self._attempt(statement, call)) is None:
                 pass
         call.has_changed_schema, reply = has_changed, {"ok": True}
         await self.store.journal.commit(self.store.recording(call.receipt(reply)))
         return reply
 
-    async def _attempt(self, statement: Definition, principal: Principal) -> bool | None:
+    async def _attempt(self, statement: Definition, call: Call) -> bool | None:
         """Whether it changed anything. None if another node changed the schema meanwhile."""
         catalog, replication, me = self.membership.catalog, self.membership.replication, self.membership.me.id
         await replication.try_to_catch_up()
         old, revision = catalog.schema, catalog.schema_revision
+        principal = call.principal
         check_permitted(Access(old, principal), statement)
         if isinstance(statement, CreateRollup):
             async with self.queries.execution() as execution:
                 new = await execution.call(
-                    _with_rollup, old, statement, me, execution, self.store.clock.now()
+                    _with_rollup, old, statement, me, principal, execution, self.store.clock.now()
                 )
         else:
             new = changes.changed(old, statement, me, principal)
@@ -64,7 +67,8 @@ class Defining:
             return False
         if catalog.schema is not old:
             return None
-        entries = catalog.changes_to(new)
+        kind = "rule" if isinstance(statement, Grant | SetRules) else "schema"
+        entries = catalog.changes_to(new) | self.audit.entry(principal, kind, call.sql)
         for table in new.tables.values():
             if table.id not in old.by_id and table.internal:
                 entries |= holding_change(table.id, me, Holding(to_json(ALWAYS)))
@@ -101,28 +105,35 @@ class Defining:
 
 
 def _bound(view: View, old: Schema, new: Schema, execution: Execution) -> View:
-    plan, _ = plan_query(f"FROM {qualified(view.name)}", new)
+    is_new = old.find(view.name) is not view  # Only then does it matter what its creator may read.
+    plan, _ = plan_query(f"FROM {qualified(view.name)}", new, UNLIMITED if is_new else None)
     reads = plan.reads - {view.name.folded}
     if view.rollup:
-        before, after = (plan_query(view.rollup.partial, schema, Mode.HISTORY)[0] for schema in (old, new))
+        before, after = (
+            plan_query(view.rollup.partial, schema, None, Mode.HISTORY)[0] for schema in (old, new)
+        )
         if execution.columns(before) != execution.columns(after):
             raise PermanentError("conflict", "Its stored states have the former types.")
         reads |= after.reads
     return replace(view, columns=tuple(execution.columns(plan)), reads=reads)
 
 
-def _with_rollup(schema: Schema, create: CreateRollup, node: str, execution: Execution, now: int) -> Schema:
+def _with_rollup(
+    schema: Schema, create: CreateRollup, node: str, creator: Principal, execution: Execution, now: int
+) -> Schema:
     name, history = changes.placed(schema, create.name), changes.history_option(create.options)
     if isinstance(existing := schema.find(name), View) and (known := existing.rollup):
         if create.if_not_exists or (known.definition, known.history) == (create.sql, history):
             return schema
         raise PermanentError("conflict", f"Roll-up {existing.name} exists as {known.definition:.500}.")
     changes.check_free(schema, name)
-    expected = execution.columns(plan_query(create.sql, schema)[0])
+    expected = execution.columns(plan_query(create.sql, schema, rights_of(creator))[0])
     split = split_rollup(create.sql, schema)
     metadata = {column.name for column in METADATA}
     shape = [
-        item for item in execution.columns(plan_query(split.partial, schema)[0]) if item[0] not in metadata
+        item
+        for item in execution.columns(plan_query(split.partial, schema, None)[0])
+        if item[0] not in metadata
     ]
     columns = tuple(
         Column(f"c{number}", column, ColumnType.parse(_STORED_AS.get(type, type)))
@@ -135,8 +146,8 @@ def _with_rollup(schema: Schema, create: CreateRollup, node: str, execution: Exe
     casts = {column: type for column, type in shape if type == "HUGEINT"}
     sql, updates = split.view(states.name, casts, history, now)
     rollup = Rollup(node, split.table.id, states.id, create.sql, split.partial, updates, history)
-    schema = changes.with_rollup(schema, View(name, sql, (), rollup=rollup), states)
-    if execution.columns(plan_query(f"FROM {qualified(name)}", schema)[0]) != expected:
+    schema = changes.with_rollup(schema, View(name, sql, (), rollup=rollup, creator=creator), states)
+    if execution.columns(plan_query(f"FROM {qualified(name)}", schema, None)[0]) != expected:
         raise PermanentError(
             "unsupported", "This query cannot be a roll-up: merging its parts would change its types."
         )

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from rgma.archiver.archivers import Archivers
 from rgma.bulk.ipc import from_ipc, to_ipc
+from rgma.catalog.access import UNLIMITED
 from rgma.catalog.directory import State, log_id
 from rgma.catalog.keyvalue import Revision
 from rgma.catalog.membership import Membership
@@ -79,7 +80,7 @@ class Deleting:
             lambda: check_row_by_row(tree.parse_query(f"FROM {delete.query.sql}"), "DELETE", may_join=False)
         )
         delete_rows = self._retire if table.key and not delete.from_history else self._erase
-        return await delete_rows(replace(call, fresh=True, partial=False), delete, table)
+        return await delete_rows(replace(call, fresh=True, partial=False, deletes=True), delete, table)
 
     def _other_sources(self, table: Table) -> dict[int, str]:
         """By their logs."""
@@ -142,7 +143,7 @@ class Deleting:
         receipt, stored = self._store.recording(call.receipt(reply)), self._store[table]
         archives = await self._archives_with(call, select, table) if doomed else []
         if doomed:
-            await self._roll_up(call, table)
+            await self._roll_up(table)
         for log, node in self._other_sources(table).items():
             if log in doomed:
                 await self._call(node, _ERASE, _Erase(table.id, {log: doomed[log].packed()}))
@@ -168,14 +169,14 @@ class Deleting:
             (archive for archive, only in archives.values() if may_overlap(only, wanted)), key=depth
         )
 
-    async def _roll_up(self, call: Call, table: Table) -> None:
+    async def _roll_up(self, table: Table) -> None:
         """Reading a roll-up makes it take in the rows that it has yet to count."""
         for view, rollup in self._catalog.schema.rollups():
             if rollup.source == table.id:
                 sql = f"SELECT count(*) FROM {qualified(self._catalog.schema.by_id[rollup.states].name)}"
                 with suppress(PermanentError):  # The rows that it is stuck on may be the ones to erase.
                     async with self._reads.running(
-                        Call(call.principal, f"FROM {view.name}", partial=True), sql
+                        Call(UNLIMITED.principal, f"FROM {view.name}", partial=True), sql
                     ):
                         pass
 

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from rgma.archiver.archivers import Archivers
+from rgma.catalog.access import Access
 from rgma.catalog.catalog import Catalog
 from rgma.catalog.directory import Report, log_id
 from rgma.catalog.holdings import Holdings
@@ -22,11 +23,13 @@ from rgma.consumer.federation import Federation
 from rgma.consumer.fragments import FRAGMENT, Fragments
 from rgma.consumer.queries import Queries, shutting_down
 from rgma.consumer.routes import Routes
+from rgma.consumer.shares import Shares
 from rgma.consumer.sources import Sources
 from rgma.consumer.spool import Spools
 from rgma.consumer.subscription import Subscription
 from rgma.consumer.subscriptions import Subscriptions
 from rgma.engine import system, topology
+from rgma.engine.auditing import Audit
 from rgma.engine.call import Call
 from rgma.engine.conforming import Conforming
 from rgma.engine.defining import Defining
@@ -41,19 +44,20 @@ from rgma.language.conditions import declared_predicate, lift_literals
 from rgma.language.inserts import scan_insert
 from rgma.language.literals import check_parameter_count
 from rgma.language.parser import parse
-from rgma.model.caller import Principal, check_producer_id
+from rgma.model.caller import Action, Principal, check_producer_id
 from rgma.model.clock import SECOND, Clock
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.formats import Format
 from rgma.model.predicate import ALWAYS
-from rgma.model.table import Name
+from rgma.model.table import Name, Table
 from rgma.peer.network import Dial
 from rgma.producer.on_demand import declared_table
 from rgma.producer.responders import Responder, Responders
 from rgma.store.journal import Reply
 from rgma.store.store import Store
+from rgma.store.stored import StoredTable
 
-BUILT_IN = (*system.TABLES, *topology.TABLES)
+BUILT_IN = (*system.TABLES, *topology.TABLES, "rgma.audit")
 
 # Characters that take about a millisecond, which is less than a thread would be worth.
 _SCANNED_ON_THE_LOOP = 128 << 10
@@ -85,7 +89,7 @@ class Engine:
             held_mb=limits.held_mb,
         )
         self.membership = membership = Membership(catalog, identity, dial, clock, self._report)
-        self._registry = registry = Registry(clock)
+        self._registry = registry = Registry(clock, limits.caller_producers)
         self._holdings = holdings = Holdings(membership.replication, me.id)
         self.responders = responders = Responders(holdings)
         catalog.around_change = Conforming(catalog, registry, responders, store, me.id).around_change
@@ -97,11 +101,15 @@ class Engine:
         membership.network.serve(
             FRAGMENT, Fragments(membership.replication, routes, sources, queries, activity).run
         )
-        self._reads = reads = Reads(federation, store, activity)
-        self._subscriptions = subscriptions = Subscriptions(federation, store, limits.subscriptions)
+        self._reads = reads = Reads(federation, store, activity, Shares(limits.caller_queries))
+        self._subscriptions = subscriptions = Subscriptions(
+            federation, store, limits.subscriptions, limits.caller_subscriptions
+        )
         self._archivers = Archivers(federation, store)
         tables = system.SystemTables(me.name, catalog, registry, responders, subscriptions, activity)
         sources.built_in.update(tables.measures() | topology.Topology(membership).measures())
+        self.audit = audit = Audit(membership, clock)
+        sources.built_in["rgma.audit"] = audit.rows
 
         self._writers, self._decoding = Writers(store.journal), decoding_gate()
         self._publishing = Publishing(
@@ -117,8 +125,8 @@ class Engine:
             self._decoding,
         )
         self._deleting = Deleting(membership, store, spools, reads, self._publishing, self._archivers)
-        self._defining = Defining(membership, registry, store, queries)
-        self.forget = Forgetting(federation, clock).forget
+        self._defining = Defining(membership, registry, store, queries, audit)
+        self.forget = Forgetting(federation, clock, audit).forget
 
     def _report(self, ids: Collection[str] | None) -> Report:
         return self._archivers.report(ids)
@@ -152,6 +160,7 @@ class Engine:
     async def leave(self) -> None:
         """Stop working with other nodes."""
         self.end_streams()
+        self.audit.close()
         await self._archivers.stop()
         await self.responders.close()
         await self.membership.stop()
@@ -178,7 +187,7 @@ class Engine:
             if call.read_only:
                 raise PermanentError("method_not_allowed", "GET only reads. Send this statement with POST.")
             return await self._writers.once(call, partial(self._write, call, statement))
-        schema = self.catalog.schema
+        access = Access(self.catalog.schema, call.principal)
         match statement:
             case s.Select(sql):
                 rows = await self._reads.by_shape(call, sql, call.parameters)
@@ -188,9 +197,10 @@ class Engine:
             case s.Explain():
                 return await self._reads.explain(call, statement)
             case s.Describe(name):
-                return system.describe(schema.relation(name))
+                access.require(found := access.schema.relation(name), Action.DESCRIBE)
+                return system.describe(found)
             case s.ShowTables(vdb):
-                return system.show_tables(schema, vdb)
+                return system.show_tables(access, vdb)
 
     async def _parse_long(self, sql: str) -> s.Statement:
         async with self._decoding:
@@ -205,11 +215,22 @@ class Engine:
             case s.Delete():
                 return await self._deleting.delete(call, statement)
             case s.Checkpoint(name):
-                one = name and [self.store[self.catalog.schema.stored_table(name)]]
-                await self.store.upkeep.checkpoint(one or list(self.store.tables.values()))
+                await self.store.upkeep.checkpoint(self._to_checkpoint(call.principal, name))
                 return {"ok": True}
             case _:
                 return await self._defining.define(call, statement)
+
+    def _to_checkpoint(self, principal: Principal, name: Name | None) -> list[StoredTable]:
+        access = Access(self.catalog.schema, principal)
+        if name is None:
+            access.require_admin("checkpoint every table")
+            return list(self.store.tables.values())
+        access.require(table := access.schema.stored_table(name), Action.ALTER)
+        return [self.store[table]]
+
+    def writable(self, principal: Principal, name: Name) -> Table:
+        self._publishing.allowed(principal, table := self.catalog.schema.stored_table(name))
+        return table
 
     async def publish(
         self, call: Call, table: Name, body: pa.NativeFile, format: Format, *, count_keys: bool
@@ -225,7 +246,7 @@ class Engine:
         self, principal: Principal, id: str, name: Name, where: str | None, lease: float
     ) -> Producer:
         check_producer_id(id)
-        table = self.catalog.schema.stored_table(name)
+        table = self.writable(principal, name)
         predicate = declared_predicate(where, table) if where else ALWAYS
         return Producer(
             id, principal, table, where or None, predicate, int(lease * SECOND), self.store.clock.now()

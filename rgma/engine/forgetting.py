@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from rgma.catalog.access import Access
 from rgma.catalog.catalog import node_change
 from rgma.catalog.changes import without
 from rgma.catalog.directory import Node, State
@@ -14,6 +15,7 @@ from rgma.catalog.schema import Schema
 from rgma.consumer.federation import Federation
 from rgma.consumer.gathering import Gathering
 from rgma.consumer.terms import Terms
+from rgma.engine.auditing import Audit
 from rgma.language.literals import qualified
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
@@ -26,9 +28,11 @@ from rgma.store.journal import Reply
 class Forgetting:
     federation: Federation
     clock: Clock
+    audit: Audit
 
     async def forget(self, principal: Principal, name: str, *, force: bool) -> Reply:
         membership = self.federation.membership
+        Access(membership.catalog.schema, principal).require_admin("forget a node")
         await membership.replication.try_to_catch_up()
         nodes = await self._named(name)
         catalog, ids = membership.catalog, {node.id for node in nodes}
@@ -44,6 +48,7 @@ class Forgetting:
                 "conflict", f"Forgetting {name} would lose {'; '.join(lost)}. To go ahead, add --force."
             )
         changes = catalog.changes_to(_without_hosted(catalog.schema, ids))
+        changes |= self.audit.entry(principal, "node", f"Forgot {name}")
         for node in nodes:
             changes |= node_change(
                 msgspec.structs.replace(node, state=State.FORGOTTEN, report=reports.get(node.id))

@@ -16,6 +16,9 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     query_memory_mb: Annotated[int, msgspec.Meta(ge=32, le=10**9)] = 1024
     queries: Annotated[int, msgspec.Meta(gt=0, le=1024)] = 16
     subscriptions: Count = 10_000
+    caller_queries: Annotated[int, msgspec.Meta(gt=0, le=1024)] = 4
+    caller_subscriptions: Count = 2000
+    caller_producers: Count = 10_000
     latest_memory_mb: Amount = 128
     held_mb: Amount = 10_240
 

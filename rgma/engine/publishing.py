@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from rgma.bulk.coerce import coerce_array
 from rgma.bulk.decode import decode
+from rgma.catalog.access import Access
 from rgma.catalog.catalog import Catalog
 from rgma.catalog.holdings import Holdings
 from rgma.catalog.registry import Producer, Registry
@@ -21,10 +22,11 @@ from rgma.engine import values
 from rgma.engine.call import Call
 from rgma.engine.reads import Reads
 from rgma.language.statements import Insert, InsertSelect
+from rgma.model.caller import Action, Principal
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
 from rgma.model.hidden import CALLER, PRODUCER
-from rgma.model.predicate import ALWAYS
+from rgma.model.predicate import ALWAYS, Predicate
 from rgma.model.table import ORIGINAL_CLIENT, ORIGINAL_SERVER, Column, Name, Table
 from rgma.producer.primary import Admission
 from rgma.producer.responders import Responders
@@ -58,8 +60,14 @@ class Publishing:
 
     def _admission(self, call: Call, name: Name) -> Admission:
         table = self.catalog.schema.stored_table(name)
+        allowed = self.allowed(call.principal, table)
         producer = self.registry.renew(call.principal, call.producer, table) if call.producer else None
-        return Admission(table, producer, self.store.clock.now())
+        return Admission(table, producer, self.store.clock.now(), allowed)
+
+    def allowed(self, principal: Principal, table: Table) -> Predicate | None:
+        """Raises if the caller may insert no row, and gives None if any."""
+        rows = Access(self.catalog.schema, principal).require(table, Action.INSERT)
+        return None if rows is ALWAYS else rows
 
     async def insert(self, call: Call, insert: Insert) -> Reply:
         admission, cells = self._admission(call, insert.name), insert.cells
@@ -144,8 +152,9 @@ class Publishing:
         """Take an on-demand producer's rows, which are checked like any others and never stored."""
         request = self.responders.request(call.principal, id)
         producer = request.responder.producer
-        admission = Admission(request.table, producer, self.store.clock.now())
         try:
+            allowed = self.allowed(call.principal, request.table)
+            admission = Admission(request.table, producer, self.store.clock.now(), allowed)
             async with self._decoding:
                 batches = admission.batches(decode(body, format, request.table, self.max_batch_bytes))
                 rows = await asyncio.to_thread(list, batches)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rgma.bulk.ipc import to_ipc
+from rgma.catalog.access import Rights
 from rgma.catalog.keyvalue import Revision
 from rgma.consumer import explaining
 from rgma.consumer.activity import Activity, QueryRecord
@@ -21,6 +22,7 @@ from rgma.consumer.gathering import Gathering
 from rgma.consumer.look_up import LOOK_UP, LookUp, is_catalog_current, look_up_at, only_holder
 from rgma.consumer.queries import Rows
 from rgma.consumer.routes import spread
+from rgma.consumer.shares import Shares
 from rgma.consumer.snapshot import Scannable, Snapshot
 from rgma.consumer.terms import Terms
 from rgma.language.literals import Parameter
@@ -48,13 +50,14 @@ class Query:
 
 
 class Reads:
-    def __init__(self, federation: Federation, store: Store, activity: Activity) -> None:
+    def __init__(self, federation: Federation, store: Store, activity: Activity, shares: Shares) -> None:
         self._federation = federation
         self._membership = federation.membership
         self._routes, self._queries = federation.routes, federation.queries
         self._store = store
         self._activity = activity
-        self._shapes: dict[str, Route | None] = {}
+        self._shares = shares
+        self._shapes: dict[tuple[str, Rights], Route | None] = {}
         self._shapes_of: Mediator | None = None
         federation.membership.network.serve(FORWARD, self._on_forward)
         federation.membership.network.serve(LOOK_UP, self._on_look_up)
@@ -75,14 +78,14 @@ class Reads:
             return None
         if self._shapes_of is not (mediator := self._routes.mediator) or len(self._shapes) >= _MOST_SHAPES:
             self._shapes_of, self._shapes = mediator, {}
-        shapes = self._shapes
-        if shape not in shapes:
+        shapes, known = self._shapes, (shape, terms.rights)
+        if known not in shapes:
             route = None
             with suppress(RgmaError):  # The statement itself will give the better message.
                 if isinstance(select := parse(shape), Select):
-                    route = await self._routes.route(select.sql)
-            shapes[shape] = route if route and route.direct else None
-        if (route := shapes[shape]) is None or route.direct is None:
+                    route = await self._routes.route(select.sql, terms.rights)
+            shapes[known] = route if route and route.direct else None
+        if (route := shapes[known]) is None or route.direct is None:
             return None
         if self._is_own(route, terms):
             return await self._direct(route, terms, literals)
@@ -102,7 +105,9 @@ class Reads:
     async def _on_look_up(self, request: LookUp, caller: Caller[None]) -> tuple[memoryview | None, Revision]:
         await self._membership.replication.agree_on(request.schema, caller.node)
         terms = request.asker.terms(request.sql)
-        rows = await self._direct(await self._routes.route(request.sql), terms, terms.parameters)
+        rows = await self._direct(
+            await self._routes.route(request.sql, terms.rights), terms, terms.parameters
+        )
         return None if rows is None else memoryview(to_ipc(rows)), self._membership.catalog.revision
 
     async def _direct(
@@ -118,7 +123,9 @@ class Reads:
             return None
         direct: DirectRead | None = route.derived.get(DirectRead)
         if direct is None:
-            direct = route.derived[DirectRead] = DirectRead(self._store, route.direct)
+            direct = route.derived[DirectRead] = DirectRead(
+                self._store, route.direct, route.plan.sources[0].allowed
+            )
         rows = direct.look_up(parameters)
         return await direct.read(parameters) if rows is None else rows
 
@@ -127,7 +134,7 @@ class Reads:
         self, terms: Terms, sql: str, mode: Mode | None = None, *, is_own: bool = False
     ) -> AsyncIterator[tuple[Rows, QueryRecord]]:
         with self._activity.recording(terms.principal, terms.sql) as record:
-            async with self._queries.deadline(terms.timeout) as deadline:
+            async with self._queries.deadline(terms.timeout) as deadline, self._shares.turn(terms):
                 terms.deadline, now = terms.timeout and deadline, self._store.clock.now()
                 outcome = await self._gathered(terms, sql, mode, now, is_own=is_own)
                 if rows := await self._at_hand(outcome, terms):
@@ -143,7 +150,7 @@ class Reads:
 
     async def wanted(self, terms: Terms, sql: str, mode: Mode) -> Predicate:
         """What the rows that a query picks from its first table satisfy."""
-        plan = await spread(await self._routes.route(sql, mode))
+        plan = await spread(await self._routes.route(sql, terms.rights, mode))
         [share] = (source.share for source in plan.sources if source.mode is mode)
         return share.wanted(terms.parameters) if share else ALWAYS
 
@@ -151,7 +158,7 @@ class Reads:
         self, terms: Terms, sql: str, mode: Mode | None, now: int, *, is_own: bool = False, dry: bool = False
     ) -> Outcome:
         if is_own or self._membership.is_alone:
-            route = await self._routes.route(sql, mode)
+            route = await self._routes.route(sql, terms.rights, mode)
             if is_own or self._is_own(route, terms):
                 return Outcome(route, route.plan, is_own=True)
         return await Gathering(self._federation, terms, now, dry=dry).run(sql, mode)
@@ -183,7 +190,7 @@ class Reads:
 
     async def explain(self, terms: Terms, explain: Explain) -> pa.RecordBatch:
         me, directory = self._membership.me, self._membership.catalog.directory
-        async with self._queries.deadline(terms.timeout) as deadline:
+        async with self._queries.deadline(terms.timeout) as deadline, self._shares.turn(terms):
             terms.deadline, now = terms.timeout and deadline, self._store.clock.now()
             outcome = await self._gathered(terms, explain.query.sql, None, now, dry=not explain.analyze)
             steps = list(explaining.remote_steps(outcome, directory))
@@ -193,6 +200,8 @@ class Reads:
                 )
             elif not outcome.forwarded_to:
                 steps.append(Step("DuckDB", me.name, "combines the replies"))
+        if outcome.route.plan.hides_rows:
+            steps = [explaining.without_numbers(step) for step in steps]
         terms.gaps = terms.gaps if explain.analyze else Gaps()
         return explaining.as_batch(steps, analyze=explain.analyze)
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from rgma.catalog.access import Access
 from rgma.catalog.catalog import Catalog
 from rgma.catalog.registry import Registry
-from rgma.catalog.schema import Schema, View
+from rgma.catalog.rules import Guarded, rules_of
+from rgma.catalog.schema import Vdb, View
 from rgma.consumer.activity import Activity
 from rgma.consumer.subscriptions import Subscriptions
-from rgma.model.caller import Principal
+from rgma.model.caller import Action, Principal
 from rgma.model.clock import SECOND
 from rgma.model.period import period_text
 from rgma.model.table import Table
@@ -23,6 +25,7 @@ Rows = Iterator[dict[str, Any]]
 PER_NODE = ("rgma.producers", "rgma.consumers", "rgma.queries")
 TABLES = (
     *PER_NODE,
+    "rgma.grants",
     "information_schema.schemata",
     "information_schema.tables",
     "information_schema.columns",
@@ -45,12 +48,17 @@ class SystemTables:
     def measures(self) -> dict[str, Measure]:
         return {name: getattr(self, name.partition(".")[2]) for name in TABLES}
 
+    def _access(self, reader: Principal) -> Access:
+        return Access(self.catalog.schema, reader)
+
     def _caller(self, principal: Principal) -> dict[str, Any]:
         return {"node": self.node, "caller": principal.name, "client": principal.address}
 
     def producers(self, reader: Principal) -> Rows:
         on_demand = [responder.producer for some in self.responders.connected.values() for responder in some]
         for producer in (*self.registry.live(), *on_demand):
+            if not (_is_own(producer.principal, reader) or self._access(reader).reads_all_of(producer.table)):
+                continue
             yield self._caller(producer.principal) | {
                 "id": producer.id,
                 "table_name": str(producer.table.name),
@@ -62,17 +70,20 @@ class SystemTables:
 
     def consumers(self, reader: Principal) -> Rows:
         for subscription in sorted(self.subscriptions.running, key=lambda subscription: subscription.id):
+            if not _is_own(subscription.principal, reader):
+                continue
             log = subscription.reader.log
+            backlog = log.end - subscription.reader.member.position
             yield self._caller(subscription.principal) | {
                 "id": subscription.id,
                 "table_name": str(log.table.name),
                 "sql": subscription.sql,
                 "started": subscription.started,
-                "backlog": log.end - subscription.reader.member.position,
+                "backlog": backlog if self._access(reader).reads_all_of(log.table) else None,
             }
 
     def queries(self, reader: Principal) -> Rows:
-        for query in self.activity:
+        for query in (query for query in self.activity if _is_own(query.principal, reader)):
             yield self._caller(query.principal) | {
                 "id": query.id,
                 "sql": query.sql,
@@ -83,11 +94,28 @@ class SystemTables:
                 "error": query.error,
             }
 
+    def grants(self, reader: Principal) -> Rows:
+        access = self._access(reader)
+        everything: list[Guarded] = [*access.schema.vdbs.values(), *access.visible()]
+        for guarded in (guarded for guarded in everything if access.may(guarded, Action.ALTER)):
+            named = (
+                {"table_schema": guarded.name, "table_name": None}
+                if isinstance(guarded, Vdb)
+                else _named(guarded)
+            )
+            for rule in rules_of(access.schema, guarded):
+                for action in sorted(rule.actions):
+                    yield named | {
+                        "grantee": rule.grantee,
+                        "action": action.value,
+                        "predicate": rule.shown_where,
+                    }
+
     def schemata(self, reader: Principal) -> Rows:
         return ({"schema_name": vdb.name} for _, vdb in sorted(self.catalog.schema.vdbs.items()))
 
     def tables(self, reader: Principal) -> Rows:
-        for found in _sorted(self.catalog.schema):
+        for found in self._access(reader).visible():
             table = found if isinstance(found, Table) else None
             yield _named(found) | {
                 "table_type": _kind(found),
@@ -99,13 +127,14 @@ class SystemTables:
 
     def columns(self, reader: Principal) -> Rows:
         return (
-            _named(found) | column for found in _sorted(self.catalog.schema) for column in _columns(found)
+            _named(found) | column for found in self._access(reader).visible() for column in _columns(found)
         )
 
     def views(self, reader: Principal) -> Rows:
         return (
             _named(view) | {"view_definition": view.rollup.definition if view.rollup else view.sql}
-            for _, view in sorted(self.catalog.schema.views.items())
+            for view in self._access(reader).visible()
+            if isinstance(view, View)
         )
 
     def indexes(self, reader: Principal) -> Rows:
@@ -113,13 +142,15 @@ class SystemTables:
         tables = {table.id: table for table in schema.tables.values()}
         for _, index in sorted(schema.indexes.items()):
             table = tables[index.table_id]
-            for position, slot in enumerate(index.slots, 1):
+            for position, slot in enumerate(
+                index.slots if self._access(reader).may(table, Action.DESCRIBE) else (), 1
+            ):
                 column = {"column_name": table.by_slot[slot].name, "ordinal_position": position}
                 yield _named(table) | {"index_name": index.name.table} | column
 
 
-def _sorted(schema: Schema) -> list[Table | View]:
-    return sorted(schema.relations(), key=lambda found: found.name.folded)
+def _is_own(principal: Principal, reader: Principal) -> bool:
+    return reader.sees_all or principal.name == reader.name
 
 
 def _kind(found: Table | View) -> str:
@@ -164,10 +195,10 @@ def describe(found: Table | View) -> pa.RecordBatch:
     return _text_batch(["column_name", "column_type", "null", "key", "comment"], rows)
 
 
-def show_tables(schema: Schema, vdb: str | None) -> pa.RecordBatch:
+def show_tables(access: Access, vdb: str | None) -> pa.RecordBatch:
     if vdb is None:
         return _text_batch(
-            ["schema", "name"], [[found.name.vdb, found.name.table] for found in _sorted(schema)]
+            ["schema", "name"], [[found.name.vdb, found.name.table] for found in access.visible()]
         )
-    name = schema.vdb(vdb).name
-    return _text_batch(["name"], [[found.name.table] for found in _sorted(schema) if found.name.vdb == name])
+    name = access.schema.vdb(vdb).name
+    return _text_batch(["name"], [[found.name.table] for found in access.visible() if found.name.vdb == name])

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from rgma.catalog.access import Access
 from rgma.catalog.directory import Report, State, log_id
 from rgma.catalog.leases import SURVEY
 from rgma.catalog.membership import Membership
@@ -48,7 +49,8 @@ class Topology:
 
     def holdings(self, reader: Principal) -> Iterator[Row]:
         catalog = self.membership.catalog
-        for table in (table for table in catalog.schema.tables.values() if not table.internal):
+        tables = filter(Access(catalog.schema, reader).reads_all_of, catalog.schema.tables.values())
+        for table in (table for table in tables if not table.internal):
             for id, holding in catalog.directory.holdings.get(table.id, {}).items():
                 node = catalog.directory.nodes[id]
                 for kind, tree in (("stored", holding.stored), ("on demand", holding.on_demand)):
@@ -73,6 +75,7 @@ class Topology:
             (r.states, r.source, r.node, view.name, "roll-up", None, None, r.history)
             for view, r in schema.rollups()
         ]
+        found = [item for item in found if Access(schema, reader).reads_all_of(schema.by_id[item[1]])]
         sources = {
             table: [n.id for n in directory.sources(table) if n.state is not State.FORGOTTEN]
             for _, table, *_ in found

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from rgma.catalog.access import Rights
 from rgma.catalog.schema import Schema
 from rgma.mediator.plan import Mode, Plan, Source
 from rgma.mediator.planner import plan_query
@@ -17,6 +18,7 @@ class Route:
     """A query's plans. Making one takes a millisecond or more, so do that on a worker thread."""
 
     sql: str
+    rights: Rights
     mode: Mode | None
     schema: Schema
     plan: Plan  # Over one node's rows.
@@ -27,27 +29,31 @@ class Route:
 
     def plan_spread(self, unreduced: frozenset[int]) -> Plan:
         """A plan whose sources have shares for other nodes. Those with these numbers are not reduced."""
-        plan = self.spread[unreduced] = plan_query(self.sql, self.schema, self.mode, unreduced)[0]
+        plan = self.spread[unreduced] = plan_query(self.sql, self.schema, self.rights, self.mode, unreduced)[
+            0
+        ]
         return plan
 
 
 class Mediator:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self._routes: dict[tuple[str, Mode | None], Route] = {}
+        self._routes: dict[tuple[str, Rights, Mode | None], Route] = {}
 
-    def known(self, sql: str, mode: Mode | None) -> Route | None:
-        return self._routes.get((sql, mode))
+    def known(self, sql: str, rights: Rights, mode: Mode | None) -> Route | None:
+        return self._routes.get((sql, rights, mode))
 
-    def route(self, sql: str, mode: Mode | None) -> Route:
+    def route(self, sql: str, rights: Rights, mode: Mode | None) -> Route:
         """With a `mode`, the query's first table is read that way."""
-        plan, target = plan_query(sql, self.schema, mode)
+        plan, target = plan_query(sql, self.schema, rights, mode)
         direct = None
         if len(plan.reads) == 1 and [source.mode for source in plan.sources] == [Mode.LATEST]:
             direct = simple_select(sql, plan.sources[0].table)
-        route = Route(sql, mode, self.schema, plan, target, direct if direct and direct.projection else None)
+        route = Route(
+            sql, rights, mode, self.schema, plan, target, direct if direct and direct.projection else None
+        )
         if len(sql) <= _LONGEST_KEPT:
             if len(self._routes) >= _MOST_PLANS:
                 self._routes = {}
-            self._routes[sql, mode] = route
+            self._routes[sql, rights, mode] = route
         return route

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from rgma.catalog.access import UNLIMITED, Rights
 from rgma.language.literals import Parameter, parameter_literal
-from rgma.model.predicate import Predicate
+from rgma.mediator.guards import Guard
+from rgma.model.predicate import ALWAYS, Predicate
 from rgma.model.table import Column, Table
 
 
@@ -36,6 +38,8 @@ class Source:
     hidden: tuple[Column, ...]  # Those that the query names.
     interval: "Plan | None" = None  # Gives `history`'s second argument.
     is_current: bool = False  # Named without history(), so on-demand producers add to it.
+    rights: Rights = UNLIMITED
+    allowed: Predicate = ALWAYS  # By those rights. It applies after each key's latest row is chosen.
     share: Share | None = None
 
     def __str__(self) -> str:
@@ -48,6 +52,8 @@ class Plan:
     mark: str  # Random, so that no text of a user's can pass for one.
     sources: tuple[Source, ...]
     reads: frozenset[str]  # The folded names of the tables and views.
+    guards: tuple[Guard, ...]
+    hides_rows: bool  # It reads some that its caller may not see, so not even their number may show.
 
     def render(self, sources: Sequence[str], parameters: Sequence[Parameter], now: int) -> str:
         def fill(found: re.Match[str]) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
+from rgma.catalog.access import UNLIMITED, Rights
 from rgma.catalog.schema import Schema, View
 from rgma.language import tree
 from rgma.language.functions import check_allowed
@@ -16,12 +17,14 @@ from rgma.language.literals import qualified
 from rgma.language.tree import Node
 from rgma.mediator import metadata
 from rgma.mediator.clock import call_clock, clock_read_by, fix_clock
+from rgma.mediator.guards import Guard, allowed_rows, fenced, hides_rows, rights_within
 from rgma.mediator.plan import Mode, Plan, Source
 from rgma.mediator.pushdown import share_of
 from rgma.mediator.references import Reference
 from rgma.mediator.row_by_row import first_table
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.hidden import VERSION
+from rgma.model.predicate import ALWAYS, Predicate
 from rgma.model.table import DEFAULT_VDB, METADATA, Column, Name, Table
 
 MOST_SOURCES = 256
@@ -29,23 +32,33 @@ MOST_VIEW_DEPTH = 32
 
 
 def plan_query(
-    sql: str, schema: Schema, mode: Mode | None = None, unreduced: Collection[int] | None = None
+    sql: str,
+    schema: Schema,
+    rights: Rights | None,
+    mode: Mode | None = None,
+    unreduced: Collection[int] | None = None,
 ) -> tuple[Plan, Source | None]:
     """With a `mode`, the query's first table is read that way, and is also given as the query names it.
 
     With `unreduced`, each source has a share for other nodes, in which all but these may be reduced.
+    Without `rights` no rule applies, not even under a view: such a plan is only to be bound, never run.
     """
     query = tree.parse_query(sql)
-    planner = _Planner(schema, unreduced)
+    planner = _Planner(schema, rights, unreduced)
     if mode:
         planner.aim_at(first_table(query), mode)
     return planner.plan(query), planner.target
 
 
 class _Planner:
-    def __init__(self, schema: Schema, unreduced: Collection[int] | None = None) -> None:
+    def __init__(
+        self, schema: Schema, rights: Rights | None, unreduced: Collection[int] | None = None
+    ) -> None:
         self.target: Source | None = None
         self._schema = schema
+        self._rights = rights
+        self._guards: list[Guard] = []
+        self._hides_rows = False
         self._unreduced = unreduced
         self._hidden: Sequence[Column] = METADATA
         self._target_node: Node | None = None
@@ -53,7 +66,7 @@ class _Planner:
         self._mark = f"rgma_{secrets.token_hex(12)}"
         self._sources: list[Source] = []
         self._ctes: list[Node] = []
-        self._cte_names: dict[Source | str, str] = {}  # By source, or by a view's folded name.
+        self._cte_names: dict[object, str] = {}  # By source, or by what is read of a view.
         self._reads: set[str] = set()
 
     def aim_at(self, table: Node, mode: Mode) -> None:
@@ -71,7 +84,14 @@ class _Planner:
                 tree.overwrite(node, tree.column_reference(f"{self._mark}_parameter_{node['identifier']}"))
         sql = tree.query_text(query)
         self._check_as_written(sql)
-        return Plan(sql, self._mark, tuple(self._sources), frozenset(self._reads))
+        return Plan(
+            sql,
+            self._mark,
+            tuple(self._sources),
+            frozenset(self._reads),
+            tuple(self._guards),
+            self._hides_rows,
+        )
 
     def _check_as_written(self, sql: str) -> None:
         """The text is what runs, so hold it to the same rules as the tree that it was written from."""
@@ -83,7 +103,7 @@ class _Planner:
                     "unsupported", f"Cannot tell what {quoted(table['table_name'])} refers to."
                 )
 
-    def _rewrite(self, query: Node, within: tuple[str, ...]) -> None:
+    def _rewrite(self, query: Node, within: tuple[View, ...]) -> None:
         """`within` has the views that this query is part of."""
         check_allowed(query)
         hidden = metadata.named_in(query, self._hidden)
@@ -97,13 +117,20 @@ class _Planner:
             found = self._schema.stored_table(name) if is_history else self._schema.relation(name)
             self._reads.add(found.name.folded)
             names[id(node)] = found.name.folded
+            rights, allowed = self._guard(found, within, is_target=node is self._target_node)
             if isinstance(found, View):
-                cte = self._view(found, within, is_target=node is self._target_node)
+                cte = self._view(found, within, allowed, is_target=node is self._target_node)
             else:
                 is_latest = bool(found.key) and not is_history
                 mode = Mode.ON_DEMAND if found.on_demand else Mode.LATEST if is_latest else Mode.HISTORY
                 source = Source(
-                    found, mode, hidden, self._interval(interval) if interval else None, not is_history
+                    found,
+                    mode,
+                    hidden,
+                    self._interval(interval) if interval else None,
+                    not is_history,
+                    rights,
+                    allowed,
                 )
                 if self._unreduced is not None:
                     shared[id(node)] = len(self._sources), _table_sql(found, is_history, interval)
@@ -120,12 +147,24 @@ class _Planner:
         if shared:
             self._share_out(query, shared)
 
+    def _guard(
+        self, found: Table | View, within: tuple[View, ...], *, is_target: bool
+    ) -> tuple[Rights, Predicate]:
+        if self._rights is None:
+            return UNLIMITED, ALWAYS
+        rights = rights_within(self._schema, within[-1], found) if within else self._rights
+        rights = rights if is_target else rights._replace(deletes=False)
+        allowed = allowed_rows(self._schema, found, rights)
+        self._guards.append(Guard(found.name, rights, allowed))
+        self._hides_rows |= self._rights != UNLIMITED and (allowed != ALWAYS or bool(within))
+        return rights, allowed
+
     def _aimed(self, source: Source) -> Source:
         assert self._target_mode
         self.target = source
         # A stream's interval bounds its replay, not the rows that follow.
         interval = None if self._target_mode is Mode.STREAM else source.interval
-        return Source(source.table, self._target_mode, source.hidden, interval)
+        return replace(source, mode=self._target_mode, interval=interval, is_current=False)
 
     def _share_out(self, query: Node, shared: Mapping[int, tuple[int, str]]) -> None:
         for select in [node for node in tree.walk(query) if node.get("type") == "SELECT_NODE"]:
@@ -146,9 +185,9 @@ class _Planner:
             self._add_cte(source, f"{source.mode}({source.table.name})", query, ())
         return self._cte_names[source]
 
-    def _view(self, view: View, within: tuple[str, ...], *, is_target: bool) -> str:
+    def _view(self, view: View, within: tuple[View, ...], allowed: Predicate, *, is_target: bool) -> str:
         name = view.name.folded
-        if name in within or len(within) >= MOST_VIEW_DEPTH:
+        if view in within or len(within) >= MOST_VIEW_DEPTH:
             raise PermanentError(
                 "invalid_statement",
                 f"View {view.name} reads itself, or lies under more than {MOST_VIEW_DEPTH} views.",
@@ -156,16 +195,19 @@ class _Planner:
         updates = (
             view.rollup.updates if view.rollup and is_target and self._target_mode is Mode.STREAM else None
         )
-        if (key := updates or name) not in self._cte_names:
+        if (key := (updates or name, allowed)) not in self._cte_names:
             query = tree.parse_query(updates or view.sql)
             if updates:  # Its one subquery reads the stream.
                 self._target_node = next(tree.table_references(query["where_clause"]))
             _keep_column_names(query)
-            self._rewrite(query, (*within, name))
+            is_secret = self._rights not in (None, UNLIMITED) and hides_rows(query)
+            self._rewrite(query, (*within, view))
+            if allowed != ALWAYS or is_secret:
+                query = fenced(query, view, allowed)
             self._add_cte(key, f"view({view.name})", query, view.renames)
         return self._cte_names[key]
 
-    def _add_cte(self, key: Source | str, label: str, query: Node, renames: Sequence[str]) -> None:
+    def _add_cte(self, key: object, label: str, query: Node, renames: Sequence[str]) -> None:
         if len(self._ctes) >= MOST_SOURCES:
             raise PermanentError("too_large", f"A query may read {MOST_SOURCES} tables and views.")
         name = self._cte_names[key] = f"{label}#{len(self._ctes) + 1}"
@@ -179,7 +221,7 @@ class _Planner:
             raise PermanentError(
                 "invalid_statement", "history() takes a constant interval, such as INTERVAL 1 HOUR."
             )
-        return _Planner(self._schema).plan(tree.selecting(deepcopy(expression)))
+        return _Planner(self._schema, None).plan(tree.selecting(deepcopy(expression)))
 
 
 def _reference(node: Node) -> tuple[Name, bool, Node | None] | None:

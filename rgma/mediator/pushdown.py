@@ -12,7 +12,7 @@ from rgma.mediator.plan import Mode, Share
 from rgma.mediator.references import Reference, names
 from rgma.mediator.simple import stored_by_name
 from rgma.model.hidden import VERSION
-from rgma.model.predicate import And, Predicate
+from rgma.model.predicate import And, Predicate, columns_of, conjuncts
 from rgma.model.table import TIMESTAMP
 
 _NO_LIMIT = 2**62 - 1
@@ -20,7 +20,7 @@ _NO_LIMIT = 2**62 - 1
 
 def share_of(reference: Reference, *, may_reduce: bool) -> Share:
     """If the share has groups, the SELECT is changed to merge them."""
-    table, needed = reference.source.table, reference.needed
+    table, needed, allowed = reference.source.table, reference.needed, reference.source.allowed
     columns, alias = stored_by_name(table), reference.node["alias"]
     conditions = [parse_with_sqlglot(text) for text, _ in reference.conditions]
 
@@ -29,7 +29,7 @@ def share_of(reference: Reference, *, may_reduce: bool) -> Share:
         for condition in conditions:
             with suppress(NotSimpleError):
                 parts.append(reader.predicate(condition))
-        return And(tuple(parts))
+        return And((*parts, *conjuncts(allowed)))
 
     rows, versions = reference.query(names(needed)), None
     if reference.source.mode is Mode.LATEST:
@@ -43,7 +43,14 @@ def share_of(reference: Reference, *, may_reduce: bool) -> Share:
             for (text, read), condition in zip(reference.conditions, conditions, strict=True)
             if read <= set(key)
         ]
-        versions = reference.query(names(list(dict.fromkeys([*needed, *key, TIMESTAMP, *VERSION]))), tests)
+        versions = reference.query(
+            names(
+                list(
+                    dict.fromkeys([*needed, *key, *sorted(columns_of(allowed), key=str), TIMESTAMP, *VERSION])
+                )
+            ),
+            tests,
+        )
     reduced = (_top_rows(reference, rows) or _groups(reference)) if may_reduce else None
     return Share(wanted, rows, versions, reduced)
 

@@ -56,7 +56,7 @@ def split_rollup(sql: str, schema: Schema) -> Split:
     select = tree.parse_query(sql)
     if select["type"] != "SELECT_NODE" or select["cte_map"]["map"]:
         raise _refused("it has UNION or WITH")
-    plan, source = plan_query(sql, schema, Mode.HISTORY)
+    plan, source = plan_query(sql, schema, None, Mode.HISTORY)
     if (
         source is None
         or len(plan.sources) > 1

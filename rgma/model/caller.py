@@ -37,6 +37,10 @@ class Principal:
     scopes: frozenset[Action] | None = None  # All that its token allows, if that is limited.
     needs_data_rules: bool = False  # Even if it is an admin, as R-GMA's own protocol has it.
 
+    @property
+    def sees_all(self) -> bool:
+        return self.is_admin and (self.scopes is None or Action.SELECT in self.scopes)
+
 
 @dataclass(frozen=True, slots=True)
 class WriteId:

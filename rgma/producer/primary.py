@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from rgma.bulk.types import arrow_type
 from rgma.catalog.registry import Producer
+from rgma.language.literals import predicate_sql
 from rgma.language.mask import mask
 from rgma.model.clock import MINUTE
 from rgma.model.errors import PermanentError, RgmaError, quoted
-from rgma.model.predicate import columns_of, matches
+from rgma.model.predicate import Predicate, columns_of, matches
 from rgma.model.table import Column, Table
 from rgma.model.values import as_text
 from rgma.store.chunk import Chunk
@@ -29,6 +30,7 @@ class Admission:
     table: Table
     producer: Producer | None
     now: int
+    allowed: Predicate | None = None  # By the caller's rules, if not every row.
 
     def rows(self, rows: list[Row]) -> list[Row]:
         table, slot = self.table, self.table.stamp.slot
@@ -43,6 +45,8 @@ class Admission:
                 self._refuse_future(stamp, number)
             if self.producer and not matches(self.producer.predicate, row):
                 self._refuse_undeclared(self.producer, row, number)
+            if self.allowed and not matches(self.allowed, row):
+                self._refuse_forbidden(number)
         return rows
 
     def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -73,12 +77,21 @@ class Admission:
             if times.max() > (horizon := as_stamp(self.now + _FURTHEST_AHEAD, table)):
                 number = int(np.argmax(times > horizon))
                 self._refuse_future(int(times[number]), number)
+        if self.allowed and not (allowed := mask(self.allowed, chunk.column, len(chunk))).all():
+            self._refuse_forbidden(int(np.argmin(allowed)))
         if self.producer and not (declared := mask(self.producer.predicate, chunk.column, len(chunk))).all():
             number = int(np.argmin(declared))
             row = {
                 c.slot: values_of(chunk.slice(number, 1), c)[0] for c in columns_of(self.producer.predicate)
             }
             self._refuse_undeclared(self.producer, row, number)
+
+    def _refuse_forbidden(self, number: int) -> NoReturn:
+        assert self.allowed
+        condition = predicate_sql(self.allowed, by_name=True)
+        raise PermanentError(
+            "forbidden", f"You may insert into {self.table.name} only where {condition:.500}.", number
+        )
 
     def _refuse_future(self, stamp: int, number: int) -> NoReturn:
         column = self.table.stamp

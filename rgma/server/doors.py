@@ -9,7 +9,9 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
+from rgma.catalog.access import Access
 from rgma.catalog.registry import Producer
+from rgma.catalog.schema import UnknownTableError
 from rgma.engine.call import Call
 from rgma.engine.engine import Engine
 from rgma.engine.limits import megabytes
@@ -94,7 +96,11 @@ class Doors:
                 raise PermanentError("not_found", f"There is no {quoted(request.path)}. Send SQL to /sql.")
             if (door := methods.get(request.method)) is None:
                 raise PermanentError("method_not_allowed", f"/{first} takes {' or '.join(methods)}.")
-            return await door(request, principal, name and unquote(name))
+            try:
+                return await door(request, principal, name and unquote(name))
+            except UnknownTableError as error:
+                hint = Access(self._engine.catalog.schema, principal).hint_for(error.name)
+                raise PermanentError(error.code, error.message + hint) from None
         except RgmaError as error:
             return error_reply(request, error)
         except ConnectionError:
@@ -145,7 +151,7 @@ class Doors:
         call = Call(principal, producer=request.headers.get("Rgma-Producer"))
         sequence = request.headers.get("Rgma-Sequence")
         if not sequence:  # A retry is owed its first reply, even if the table has gone since.
-            self._engine.catalog.schema.stored_table(name)
+            self._engine.writable(principal, name)
         digest = digest_for(request) if sequence else None
         async with self._bodies.file(
             request, megabytes(self._engine.limits.bulk_mb), "limits.bulk_mb", digest

@@ -92,6 +92,8 @@ class Session:
         with self._errors():
             for name, table in scans.tables.items():
                 self._cursor.register(name, _Stream(table))
+            for name, rows in scans.views.items():
+                self._cursor.execute(f"CREATE OR REPLACE TEMP SECURE VIEW {name} AS {rows}")
 
     def columns(self, sql: str) -> list[tuple[str, str]]:
         """The names and types of a query's result, without running it."""

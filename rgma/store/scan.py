@@ -33,6 +33,7 @@ class Scans:
 
     def __init__(self) -> None:
         self.tables: dict[str, ArrowRows] = {}
+        self.views: dict[str, str] = {}
         self.segments: list[Segment] = []
         self._row_bytes = 1  # Of the widest rows.
 
@@ -70,6 +71,12 @@ class Scans:
     def arrow(self, rows: ArrowRows) -> str:
         name = f"rgma_memory_{len(self.tables)}"
         self.tables[name] = rows
+        return f"SELECT * FROM temp.main.{name}"
+
+    def fenced(self, rows: str) -> str:
+        """DuckDB runs nothing that may fail on rows that a secure view leaves out, so no error has them."""
+        name = f"rgma_fenced_{len(self.views)}"
+        self.views[name] = rows
         return f"SELECT * FROM temp.main.{name}"
 
     def newest(

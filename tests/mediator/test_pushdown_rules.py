@@ -14,7 +14,7 @@ SCHEMA = Schema({}, {TABLE.name.folded: TABLE}, {}, {}, {})
 
 
 def shares(sql):
-    return [source.share for source in plan_query(sql, SCHEMA, unreduced=())[0].sources]
+    return [source.share for source in plan_query(sql, SCHEMA, None, unreduced=())[0].sources]
 
 
 def short(sql):

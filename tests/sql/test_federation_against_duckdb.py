@@ -104,7 +104,7 @@ class SpreadTwins(Twins):
     def wait_for_archives(self):
         behind = f"SELECT sum(lag) FROM rgma.archives WHERE table_name = '{self.name}'"
         deadline = time.monotonic() + 30
-        while self.node.value(behind) != 0:
+        while self.spare.value(behind) != 0:
             assert time.monotonic() < deadline
             time.sleep(0.05)
 

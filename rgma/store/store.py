@@ -38,6 +38,7 @@ class Store:
         held_mb: float,
     ) -> None:
         self._log_id = log_id
+        self._may_be_restored = False
         self._most_held = int(held_mb * 2**20)
         self._unclaimed: dict[
             str, tuple[LogRecord, list[Part]]
@@ -83,7 +84,9 @@ class Store:
         """For a folder that may be a restored copy: other nodes may know later positions as other rows.
 
         The gap ends at a position taken from the time, far above any that an earlier copy can have used.
+        Logs that are made from now on start there too, as the copy may be older than they are.
         """
+        self._may_be_restored = True
         position = self.clock.now() * _MOST_ROWS_PER_MICROSECOND
         await self.journal.commit([table.log.skip_to(position) for table in self.tables.values()])
 
@@ -128,8 +131,9 @@ class Store:
         with disk_errors():
             (self._segments / record.id).mkdir(exist_ok=True)
             await asyncio.to_thread(sync_folder, self._segments)
-        await self.journal.commit([journal.add_log(record)])
-        self._adopt(record, table, [])
+        end = self.clock.now() * _MOST_ROWS_PER_MICROSECOND if self._may_be_restored else 0
+        await self.journal.commit([journal.add_log(record), journal.set_bounds(record.id, 0, end, 0)])
+        self._adopt(record, table, []).log.end = end
 
     async def drop(self, table: Table) -> None:
         stored = self.tables.pop(table.id)

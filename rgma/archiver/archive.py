@@ -154,10 +154,9 @@ class Archiver:
             floors = {} if stretch.first > place.position else place.floors
             if floors is not None:
                 floors = stretch.lowest | floors
+                firsts = {log: spans.end_of(cover.spans) for log, cover in news.items()} | floors
                 news = {
-                    log: replace(
-                        cover, spans=spans.within(cover.spans, floors.get(log, spans.ENDLESS), spans.ENDLESS)
-                    )
+                    log: replace(cover, spans=spans.within(cover.spans, firsts[log], spans.ENDLESS))
                     for log, cover in news.items()
                 }
             upstreams[upstream] = Upstream(stretch.reached, floors)

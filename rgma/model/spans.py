@@ -1,4 +1,7 @@
-"""Sets of log positions, as sorted spans that do not touch. A span has its first position and not its end."""
+"""Sets of log positions, as sorted spans that do not touch. A span has its first position and not its end.
+
+An empty span marks how far a reader has got, where all the rows had expired.
+"""
 
 from collections.abc import Iterable
 
@@ -9,7 +12,7 @@ ENDLESS = 1 << 62
 
 def united(spans: Iterable[tuple[int, int]]) -> Spans:
     result: list[tuple[int, int]] = []
-    for first, end in sorted(span for span in spans if span[0] < span[1]):
+    for first, end in sorted(span for span in spans if span[0] <= span[1]):
         if result and first <= result[-1][1]:
             result[-1] = result[-1][0], max(result[-1][1], end)
         else:

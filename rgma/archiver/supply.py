@@ -87,7 +87,9 @@ class Supply:
     async def take(self, take: Take, caller: Caller[Piece]) -> Stretch:
         await self.replication.agree_on(take.schema, caller.node)
         schema = self.replication.catalog.schema
-        archive = next(archive for archive in schema.archives.values() if archive.id == take.archive)
+        archive = next((archive for archive in schema.archives.values() if archive.id == take.archive), None)
+        if archive is None:  # It was dropped, and its node has yet to stop it.
+            raise stale("The archive")
         predicate = schema.archives_of(schema.by_id[archive.table_id])[archive.id][1]
         stored = self.store.find(archive.upstream or archive.table_id)
         log = stored.log

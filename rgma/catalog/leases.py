@@ -87,6 +87,14 @@ class Leases:
         ends = {id: LogReport(log.start, log.end) for id, log in own.logs.items()}
         return self._catalog.revision, Report(own.time, ends)
 
+    async def hear_from_all(self) -> None:
+        """Until each member has reported, and so has given any newer copy that it had, or has lapsed."""
+        while any(
+            node.state is State.UP and node.id not in self._reports and node.id != self._me.id
+            for node in self._catalog.directory.members()
+        ):
+            await asyncio.sleep(0.05)
+
     async def _on_last_reports(self, nodes: list[str], _: Caller[None]) -> dict[str, Report]:
         return {node: self._reports[node] for node in nodes if node in self._reports}
 

@@ -71,6 +71,15 @@ class Membership:
             self._keepers_report.time if self._keepers_report else 0, self.catalog.revision.tag // 1000
         )
 
+    @property
+    def has_met_keeper(self) -> bool:
+        return bool(self._leases or self._keepers_report)
+
+    async def recover(self) -> None:
+        """A keeper's restored copy may be behind. A change to it would part it from its members for good."""
+        if self._leases:
+            await self._leases.hear_from_all()
+
     async def start(self) -> None:
         """A node that has joined before starts even while its parent is away."""
         known = self.catalog.directory.nodes.get(self.me.id)

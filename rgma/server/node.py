@@ -54,9 +54,12 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 stack.push_async_callback(dialler.close)
                 engine = Engine(folder, identity, dialler.dial, settings.limits, clock)
                 stack.push_async_callback(engine.close)
-                await engine.open(may_be_restored=memory.marker != marker_of(folder))
+                may_be_restored = memory.marker != marker_of(folder)
+                await engine.open(may_be_restored=may_be_restored)
                 await engine.join()
-                if (current := Memory(memory.id, identity.join, marker_of(folder))) != memory:
+                # Until it has met the keeper, a restored folder may yet learn of tables that it once had.
+                marker = marker_of(folder) if engine.membership.has_met_keeper else memory.marker
+                if (current := Memory(memory.id, identity.join, marker)) != memory:
                     remember(folder, current)
                 if given:
                     write_private(join_token_path(folder), f"{given}\n")
@@ -65,8 +68,15 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 "corrupt", f"Cannot open {folder}: {error}. Restore it from a backup."
             ) from None
         about = {"status": "ok", "name": settings.name, "site": settings.site}
+        doors, recovered = Doors(engine, sign_in, about), asyncio.Event()
+
+        async def peers_first(request: web.BaseRequest) -> web.StreamResponse:
+            if request.path != "/peer":
+                await recovered.wait()
+            return await doors.handle(request)
+
         server = web.Server(
-            Doors(engine, sign_in, about).handle,
+            peers_first if may_be_restored else doors.handle,
             handler_cancellation=True,
             access_log=None,
             auto_decompress=False,
@@ -78,6 +88,9 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         stack.push_async_callback(runner.cleanup)
         stack.push_async_callback(engine.leave)
         await web.SockSite(runner, listener, backlog=4096).start()
+        if may_be_restored:
+            await engine.membership.recover()
+            recovered.set()
         url = _url(listener)
         stack.enter_context(announce(url, folder))
         yield Node(url, engine)

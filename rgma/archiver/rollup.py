@@ -13,7 +13,7 @@ from rgma.archiver.intake import Intake
 from rgma.bulk.types import arrow_type
 from rgma.catalog.directory import Cover, Node, State, log_id
 from rgma.catalog.keyvalue import Revision
-from rgma.catalog.replication import BRIEF_PATIENCE
+from rgma.catalog.replication import BRIEF_PATIENCE, stale
 from rgma.catalog.schema import Rollup, View
 from rgma.consumer.federation import Federation
 from rgma.consumer.scoping import between
@@ -59,9 +59,9 @@ class Reducing:
     async def reduce(self, request: Reduce, caller: Caller[memoryview]) -> tuple[memoryview | None, Cover]:
         membership = self.federation.membership
         await membership.replication.agree_on(request.schema, caller.node)
-        rollup = next(
-            rollup for _, rollup in membership.catalog.schema.rollups() if rollup.states == request.states
-        )
+        rollup = next((r for _, r in membership.catalog.schema.rollups() if r.states == request.states), None)
+        if rollup is None:  # It was dropped, and its node has yet to stop it.
+            raise stale("The roll-up")
         log = self.store.find(rollup.source).log
         log.followers[rollup.states] = request.position
         first, end, now = max(request.position, log.start), log.end, self.store.clock.now()
@@ -118,8 +118,11 @@ class Roller:
                 try:
                     await self._round()
                 except RgmaError as error:
-                    logger.warning("Roll-up %s is stuck: %s", self._name, error)
-                    await asyncio.sleep(10)
+                    if error.code == "stale":
+                        due = 0
+                    else:
+                        logger.warning("Roll-up %s is stuck: %s", self._name, error)
+                        await asyncio.sleep(10)
             await asyncio.sleep(_WATCHED_SECONDS)
 
     async def _round(self) -> Gaps:
@@ -139,13 +142,12 @@ class Roller:
                     gaps.note(node.name, heard)
                 else:
                     gaps.missing[node.name] = error.message.rstrip(".")
-            elif isinstance(error, TemporaryError) and error.code == "stale":
-                await self._membership.replication.try_to_catch_up(node.id)
-                raise error
             elif isinstance(error, PermanentError):
                 raise PermanentError(
                     error.code, f"Roll-up {self._name} cannot take the rows of {node.name}. {error}"
                 )
+            elif isinstance(error, asyncio.CancelledError):  # It was stopped, but its reader needs a reply.
+                raise stale("The roll-up")
             elif error:
                 raise error
         return gaps
@@ -163,7 +165,16 @@ class Roller:
         held = intake.cover(log).spans
         request = Reduce(membership.catalog.schema_revision, self._rollup.states, spans.end_of(held))
         patience = membership.patience_for(node.id, BRIEF_PATIENCE)
-        last, cover = await membership.network.call(node.id, REDUCE, request, spool.add, patience=patience)
+        try:
+            last, cover = await membership.network.call(
+                node.id, REDUCE, request, spool.add, patience=patience
+            )
+        except TemporaryError as error:
+            if error.code == "stale":
+                await membership.replication.try_to_catch_up(node.id)
+                if membership.catalog.schema_revision != request.schema:
+                    return await self._take(node, log)
+            raise
         if last:
             await spool.add(last)
         payloads = []

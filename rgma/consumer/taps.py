@@ -191,7 +191,7 @@ class Taps:
     async def _read(self, tap: _Tap) -> bool:
         """Says whether the log has ended for good."""
         membership, interest = self._membership, self._interest
-        node = membership.catalog.directory.nodes[tap.node]
+        node, schema = membership.catalog.directory.nodes[tap.node], membership.catalog.schema_revision
 
         async def receive(rows: Rows) -> None:
             place, data = rows
@@ -206,7 +206,7 @@ class Taps:
                 await self._read_archived(tap, node)
                 return True
             follow = Follow(
-                membership.catalog.schema_revision,
+                schema,
                 self._terms.asker(),
                 interest.table.id,
                 interest.projection.slots,
@@ -222,6 +222,8 @@ class Taps:
         except TemporaryError as error:
             if error.code == "stale":
                 await membership.replication.try_to_catch_up(tap.node)
+                if membership.catalog.schema_revision != schema:  # The node is not away, so not missing.
+                    return await self._read(tap)
             tap.trouble = error.message.rstrip(".")
         return False
 

@@ -17,6 +17,7 @@ from rgma.language.statements import CreateRollup, Definition
 from rgma.mediator.plan import Mode
 from rgma.mediator.planner import plan_query
 from rgma.mediator.rollups import split_rollup
+from rgma.model.clock import DAY
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.predicate import ALWAYS, to_json
 from rgma.model.table import METADATA, Column, Name, Table
@@ -125,8 +126,10 @@ def _with_rollup(schema: Schema, create: CreateRollup, node: str, execution: Exe
         for number, (column, type) in enumerate(shape, 1)
     )
     states_name = Name(name.vdb, f"{name.table}#states")
+    # States expire by arrival, and a row that is stamped ahead arrives before its window starts.
+    kept = history and history + min(history, DAY)
     states = Table(
-        secrets.token_hex(12), states_name, columns, history=history, slots_used=len(columns), internal=True
+        secrets.token_hex(12), states_name, columns, history=kept, slots_used=len(columns), internal=True
     )
     casts = {column: type for column, type in shape if type == "HUGEINT"}
     sql, updates = split.view(states.name, casts, history, now)

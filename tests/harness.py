@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 
 RGMA = str(Path(sys.executable).with_name("rgma"))
+JOIN_TOKEN = "the-nodes-secret"
 ARROW = "application/vnd.apache.arrow.stream"
 
 
@@ -90,6 +91,32 @@ class Http:
         reply = self.bulk(name, table)
         assert reply.status == 200, reply.body
 
+    def declare(self, id, table, where=None):
+        """The headers of a write by this producer."""
+        reply = self.request("PUT", f"/producers/{id}", json.dumps({"table": table, "where": where}))
+        assert reply.status == 200, reply.body
+        return {"Rgma-Producer": id}
+
+
+@contextmanager
+def stopped(*nodes):
+    for node in nodes:
+        node.stop()
+    try:
+        yield
+    finally:
+        for node in reversed(nodes):
+            node.start()
+
+
+@contextmanager
+def frozen(node):
+    node.freeze()
+    try:
+        yield
+    finally:
+        node.thaw()
+
 
 class NodeProcess(Http):
     """`rgma serve` on a free loopback port, which it keeps over restarts."""
@@ -116,6 +143,15 @@ class NodeProcess(Http):
         self.url = banner.split()[-1]
         self.token = (self.data / "owner.token").read_text().strip()
         return self
+
+    def refusal(self):
+        """What a node that must not start says."""
+        command = [*self.command, "--listen", urlsplit(self.url).netloc]
+        ended = subprocess.run(
+            command, capture_output=True, text=True, env=os.environ | self.environment, timeout=40
+        )
+        assert ended.returncode and "Traceback" not in ended.stderr, ended
+        return ended.stderr
 
     def stop(self):
         assert self._end(signal.SIGTERM) in (0, None), self.log.read_text()
@@ -160,7 +196,7 @@ class Federation(ExitStack):
         environment = dict(environment or {})
         if parent := parent or next(iter(self.nodes.values()), None):
             arguments = (*arguments, "--join", parent.url)
-        environment.setdefault("RGMA_JOIN_TOKEN", "the-nodes-secret")
+        environment.setdefault("RGMA_JOIN_TOKEN", JOIN_TOKEN)
         node = NodeProcess(
             self.folder / name, "--name", name, *arguments, config=config, environment=environment
         )

@@ -13,59 +13,16 @@ Blank lines part a script's records. A line `params JSON` may follow the first l
     restart
 """
 
-import asyncio
 import json
 import re
-from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from contextlib import ExitStack
 from pathlib import Path
-from threading import Thread
 
 import pytest
-from harness import Http
-
-from rgma.model.clock import SECOND
-from rgma.model.period import parse_period
-from rgma.server.node import running_node
-from rgma.server.settings import Settings
+from clocked import ManualClock, NodeThread
 
 SCRIPTS = Path(__file__).with_name("scripts")
 LETTERS = {"I": "[A-Z]*INT(EGER)?", "R": "FLOAT|DOUBLE|DECIMAL.*", "B": "BOOLEAN", "T": ".*"}
-
-
-class ManualClock:
-    def __init__(self):
-        self.time = int(datetime(2030, 1, 1, tzinfo=UTC).timestamp()) * SECOND
-
-    def now(self):
-        return self.time
-
-    def compare(self, elsewhere):
-        pass
-
-
-@contextmanager
-def node_on_a_thread(folder, clock):
-    loop = asyncio.new_event_loop()
-    thread = Thread(target=loop.run_forever)
-    thread.start()
-
-    def wait(coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, loop).result(60)
-
-    try:
-        running = running_node(Settings(str(folder), "127.0.0.1:0", "ral"), clock)
-        node = Http()
-        node.url = wait(running.__aenter__()).url
-        try:
-            node.token = (folder / "owner.token").read_text().strip()
-            yield node
-        finally:
-            wait(running.__aexit__(None, None, None))
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
 
 
 def as_lines(rows):
@@ -85,7 +42,7 @@ class Script(ExitStack):
 
     def restart(self):
         self.close()
-        self.node = self.enter_context(node_on_a_thread(self.folder, self.clock))
+        self.node = self.enter_context(NodeThread(self.folder, self.clock))
 
     def run(self, head, *lines):
         params = None
@@ -123,7 +80,7 @@ class Script(ExitStack):
                     found += as_lines(rows)
                 assert found == expected, found
             case ["advance", period]:
-                self.clock.time += parse_period(period)
+                self.clock.advance(period)
             case ["restart"]:
                 self.restart()
             case _:

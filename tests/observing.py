@@ -69,9 +69,9 @@ def send_raw(node, path, body, headers=None, length=None):
 class Subscriber:
     """A subscription as JSON lines, which is live once this is made."""
 
-    def __init__(self, node, select, params=None, cursor=None):
+    def __init__(self, node, select, params=None, cursor=None, **options):
         body = json.dumps({"sql": f"SUBSCRIBE {select}", "params": params})
-        path = f"/sql?{urlencode({'cursor': cursor})}" if cursor else "/sql"
+        path = f"/sql?{urlencode(options | ({'cursor': cursor} if cursor else {}))}"
         self.response = node.open("POST", path, body, {"Content-Type": "application/json"})
         assert self.response.status == 200, self.response.read()
         self.cursor = cursor
@@ -102,6 +102,17 @@ class Subscriber:
 
     def values(self, at_least):
         return [value for [value] in self.rows(at_least)]
+
+    def until_missing(self, names):
+        """The rows up to the first message that has just these nodes as missing."""
+        rows, deadline = [], time.monotonic() + 20
+        while True:
+            assert time.monotonic() < deadline, f"No message had {names} as missing."
+            message = self.message()
+            assert "error" not in message, message
+            rows += message["rows"]
+            if message["missing"] == names:
+                return rows
 
     def until_error(self):
         """The remaining rows, and the error that ends the stream."""

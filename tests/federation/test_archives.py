@@ -1,0 +1,238 @@
+"""Archives: what they take, how long they keep it, and how rows are erased from them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from federating import ask, caught_up, forget, history, lacks, publish, steps, values
+from harness import stopped
+from observing import Subscriber, eventually, files, numbered, refusal
+
+BRIEF = "CREATE TABLE t (k TEXT PRIMARY KEY, v INT) WITH (history = '1 hour')"
+
+
+@pytest.fixture
+def three(nodes):
+    hub, *_ = three = nodes.of("hub", "a", "store")
+    hub.sql(BRIEF)
+    return three
+
+
+def expire(nodes, source, period="2 hours"):
+    """Pass the time, and wait until the source has deleted its history's files."""
+    source.sql("CHECKPOINT")
+    former = set(files(source))
+    nodes.clock.advance(period)
+    eventually(lambda: source.sql("CHECKPOINT") and former - set(files(source)))
+
+
+def test_back_fill_has_history_outlived_rows_and_tombstones(three, nodes):
+    hub, a, store = three
+    publish(hub, "t", "('moved', 0)")
+    nodes.clock.advance("1 second")
+    publish(a, "t", "('old', 1), ('retired', 2), ('moved', 3)")
+    a.sql("DELETE FROM t WHERE k IN ('retired', 'moved')")
+    expire(nodes, a)
+    publish(a, "t", "('new', 4), ('new', 5), ('lately retired', 6)")
+    hub.sql("DELETE FROM t WHERE v = 6")
+    hub.sql("CHECKPOINT")
+    store.sql("CREATE ARCHIVE copy ON t")
+    caught_up(hub)
+    expected = [["new", 5], ["old", 1]], [4, 5, 6]
+    assert (hub.rows("FROM t ORDER BY k"), history(hub)) == expected
+    a.stop()
+    assert (hub.rows("FROM t ORDER BY k"), history(hub)) == expected
+
+
+def test_an_archive_gets_past_a_source_whose_whole_history_has_expired(three, nodes):
+    hub, a, store = three
+    publish(a, "t", "('a', 1)")
+    expire(nodes, a)
+    hub.sql("CREATE ARCHIVE near ON t WITH (history = '1 hour')")
+    store.sql("CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM t")
+    assert store.value("FROM total") == 0
+    caught_up(hub)
+    expire(nodes, hub)
+    store.sql("CREATE ARCHIVE far ON near")
+    caught_up(hub)
+    assert values(hub, "SELECT lag FROM rgma.archives") == [0, 0, 0]
+    a.stop()
+    assert forget(hub, "a").json()["lost"] == []
+    assert (store.rows("FROM t"), history(store)) == ([["a", 1]], [])
+
+
+def test_two_archives_of_a_row_count_it_once(three):
+    hub, a, store = three
+    publish(a, "t", "('a', 1), ('a', 2)")
+    hub.sql("CREATE ARCHIVE here ON t WHERE v > 1")
+    store.sql("CREATE ARCHIVE there ON t")
+    a.sql("CREATE ARCHIVE at_the_source ON t")
+    publish(a, "t", "('b', 3)")
+    assert [history(node) for node in three] == [[1, 2, 3]] * 3
+    caught_up(hub)
+    assert [history(node) for node in three] == [[1, 2, 3]] * 3
+    a.stop()
+    assert history(hub) == history(store) == [1, 2, 3]
+
+
+def test_an_archive_has_a_history_period_of_its_own(three, nodes):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE long ON t WHERE v < 10 WITH (history = '1 day')")
+    publish(a, "t", "('a', 1), ('b', 10)")
+    caught_up(hub)
+    expire(nodes, a)
+    publish(a, "t", "('a', 2), ('b', 20)")
+    assert history(hub) == history(a) == [1, 2, 20]
+    caught_up(hub)
+    with stopped(store):
+        assert lacks(hub, "FROM history(t)") == ["store"]
+        assert ask(hub, "SELECT v FROM history(t) WHERE v >= 10") == ([[20]], [], [])
+        assert ask(hub, "SELECT sum(v) FROM t") == ([[22]], [], [])
+    nodes.clock.advance("23 hours")
+    assert history(hub) == [2]
+    hub.sql("DROP ARCHIVE long")
+    assert history(hub) == []
+
+
+def test_an_archive_of_an_archive(three, nodes):
+    hub, a, store = three
+    hub.sql("CREATE ARCHIVE near ON t WHERE v > 1 WITH (history = '1 day')")
+    publish(a, "t", "('a', 1), ('a', 2), ('b', 3), ('b', 9)")
+    caught_up(hub)
+    expire(nodes, a)
+    store.sql("CREATE ARCHIVE far ON near WHERE v < 9")
+    publish(a, "t", "('a', 4)")
+    caught_up(hub)
+    assert history(a) == [2, 3, 4, 9]
+    assert a.sql("DELETE FROM history(t) WHERE v = 3") == {"deleted": 1}
+    nodes.clock.advance("2 days")
+    assert history(a) == [2, 4]
+    assert refusal(a.post("DROP ARCHIVE near")) == (409, "conflict")
+    a.sql("DROP ARCHIVE near CASCADE")
+    assert a.rows("FROM rgma.archives") == history(a) == []
+
+
+def test_rows_wait_at_their_source_for_an_archiver(three, nodes):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE copy ON t")
+    publish(a, "t", "('a', 1)")
+    caught_up(hub)
+    with stopped(store):
+        publish(a, "t", "('a', 2), ('a', 3)")
+        assert hub.value("SELECT lag FROM rgma.archives") == 2
+        nodes.clock.advance("2 hours")
+        with stopped(a):
+            pass
+        a.sql("CHECKPOINT")
+    caught_up(hub)
+    a.stop()
+    assert history(hub) == [1, 2, 3]
+
+
+def test_rows_wait_only_within_the_limit(nodes):
+    hub, store = nodes.add("hub", held_mb=0.05), nodes.add("store")
+    hub.sql("CREATE TABLE t (k TEXT, n BIGINT) WITH (history = '1 hour')")
+    store.sql("CREATE ARCHIVE copy ON t")
+    with stopped(store):
+        hub.sql("INSERT INTO t SELECT md5(range::TEXT), -1 FROM range(20000)")
+        expire(nodes, hub)
+        hub.load("t", numbered(0, 10))
+        nodes.clock.advance("2 hours")
+        hub.sql("CHECKPOINT")
+    caught_up(hub)
+    assert values(store, "SELECT n FROM t ORDER BY n") == list(range(10))
+
+
+def test_erased_rows_leave_the_archives(three, nodes):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE copy ON t")
+    publish(a, "t", "('a', 1), ('b', 2)")
+    caught_up(hub)
+    expire(nodes, a)
+    publish(a, "t", "('c', 4), ('c', 3)")
+    for away in (a, store):
+        with stopped(away):
+            assert lacks(hub, "DELETE FROM history(t) WHERE v IN (2, 3)") == [away.settings.name]
+    assert history(hub) == [1, 2, 3, 4]
+    assert hub.sql("DELETE FROM history(t) WHERE v IN (2, 3)") == {"deleted": 2}
+    assert hub.sql("DELETE FROM history(t) WHERE v IN (2, 3)") == {"deleted": 0}
+    caught_up(hub)
+    assert history(hub) == [1, 4]
+    latest = hub.rows("FROM t ORDER BY k")
+    a.stop()
+    assert history(hub) == [1, 4]
+    assert latest == hub.rows("FROM t ORDER BY k") == [["a", 1], ["c", 4]]
+
+
+def test_erasure_catches_rows_on_their_way(grid, create):
+    hub, a, b = grid
+    t = create("(k TEXT, n BIGINT)")
+    b.sql(f"CREATE ARCHIVE {t}_near ON {t}")
+    hub.sql(f"CREATE ARCHIVE {t}_far ON {t}_near")
+
+    def write_and_erase(first):
+        for start in range(first, first + 40_000, 5000):
+            a.load(t, numbered(start, start + 5000))
+            erase = f"DELETE FROM {t} WHERE n % 2 = 1 AND n BETWEEN {start} AND {start + 4999}"
+            assert a.sql(erase) == {"deleted": 2500}
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write_and_erase, (0, 40_000)))
+    caught_up(hub)
+    for node in (hub, b):  # Each answers from its own archive.
+        assert node.rows(f"SELECT count(*), count(DISTINCT n), sum(n % 2) FROM {t}") == [[40_000, 40_000, 0]]
+
+
+def test_archives_and_roll_ups_come_and_go_under_load(three):
+    hub, a, store = three
+    for v in range(15):
+        store.sql("CREATE ARCHIVE copy ON t")
+        store.sql("CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM t")
+        with Subscriber(hub, "FROM total"):
+            publish(a, "t", f"('a', {v})")
+            publish(store, "t", f"('b', {v})")
+            assert hub.value("SELECT count(*) FROM history(t)") == hub.value("FROM total") == 2 * v + 2
+            publish(a, "t", "('c', -1)")
+            three[v % 3].sql("DROP ARCHIVE copy")
+            three[v % 3].sql("DROP MATERIALIZED VIEW total")
+        hub.sql("DELETE FROM history(t) WHERE v = -1")
+
+
+def test_an_archive_follows_changes_of_its_table(three):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE copy ON t WHERE v > 0")
+    publish(a, "t", "('a', 1)")
+    with stopped(store):
+        hub.sql("ALTER TABLE t ADD extra TEXT")
+        hub.sql("ALTER TABLE t RENAME TO u")
+        publish(a, "u", "('a', 2, 'x')")
+    assert refusal(hub.post("ALTER TABLE u DROP v")) == (409, "conflict")
+    caught_up(hub)
+    a.stop()
+    assert hub.rows("FROM history(u) WHERE v > 0 ORDER BY v") == [["a", 1, None], ["a", 2, "x"]]
+    hub.sql("DROP TABLE u")
+    assert store.rows("FROM rgma.archives") == []
+
+
+def test_a_query_goes_to_the_archiver(three):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE copy ON t")
+    publish(a, "t", "('a', 1)")
+    assert steps(hub, "EXPLAIN FROM history(t)")["forward"] == {"store"}
+
+
+def test_a_replay_has_the_rows_that_only_archives_keep(three, nodes):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE copy ON t")
+    publish(a, "t", "('a', 1), ('a', 2)")
+    caught_up(hub)
+    expire(nodes, a)
+    publish(a, "t", "('a', 3)")
+    for last, node in enumerate(three, 4):
+        with Subscriber(node, "SELECT v FROM history(t)") as subscriber:
+            first = subscriber.cursor
+            publish(a, "t", f"('a', {last})")
+            assert subscriber.values(last) == list(range(1, last + 1))
+        with Subscriber(node, "SELECT v FROM history(t)", cursor=first) as subscriber:
+            assert subscriber.values(last) == list(range(1, last + 1))
+    with Subscriber(hub, "SELECT v * 2 FROM history(t, INTERVAL 1 HOUR) WHERE v < 5") as subscriber:
+        assert subscriber.values(2) == [6, 8]

@@ -1,0 +1,105 @@
+"""Roll-ups. The clock starts at 2030-01-01."""
+
+import pytest
+from federating import ask, history, lacks, publish
+from harness import stopped
+from observing import Subscriber, refusal
+
+SELECT = "SELECT time_bucket(INTERVAL 1 HOUR, ts) AS hour, avg(v) AS mean, count(*) AS n FROM t GROUP BY ALL"
+HOURS = "SELECT hour(hour), mean, n FROM hourly ORDER BY hour"
+
+
+@pytest.fixture
+def three(nodes):
+    hub, a, b = three = nodes.of("hub", "a", "b")
+    hub.sql("CREATE TABLE t (ts TIMESTAMP, v INT, spare INT) WITH (history = '1 hour')")
+    publish(a, "t", "('2030-01-01 00:10', 1, 0)")
+    b.sql(f"CREATE MATERIALIZED VIEW hourly WITH (history = '1 day') AS {SELECT}")
+    return three
+
+
+def test_a_late_row_corrects_its_window(three):
+    hub, a, b = three
+    publish(hub, "t", "('2030-01-01 01:10', 5, 0)")
+    assert a.rows(HOURS) == [[0, 1, 1], [1, 5, 1]]
+    publish(b, "t", "('2030-01-01 00:20', 2, 0), ('2030-01-01 00:30', 6, 0)")
+    for node in three:
+        assert node.rows("FROM hourly ORDER BY hour") == hub.rows(f"{SELECT} ORDER BY hour")
+    assert hub.rows(HOURS) == [[0, 3, 3], [1, 5, 1]]
+
+
+def test_it_outlives_its_rows_for_its_own_period(three, nodes):
+    hub, a, _ = three
+    publish(a, "t", "('2030-01-01 02:10', 2, 0), ('2030-01-01 02:20', 4, 0)")
+    assert hub.sql("DELETE FROM t WHERE v = 4") == {"deleted": 1}
+    publish(a, "t", "('2030-01-01 02:30', 6, 0)")
+    nodes.clock.advance("3 hours")
+    a.sql("CHECKPOINT")
+    assert (history(hub), hub.rows(HOURS)) == ([], [[0, 1, 1], [2, 4, 3]])
+    nodes.clock.advance("20 hours")
+    assert hub.rows(HOURS) == [[0, 1, 1], [2, 4, 3]]
+    nodes.clock.advance("2 hours")  # The rows came before their window's start, as from a fast clock.
+    assert hub.rows(HOURS) == [[2, 4, 3]]
+    nodes.clock.advance("2 hours")
+    assert hub.rows(HOURS) == []
+
+
+def test_either_end_may_restart(three, nodes):
+    hub, a, b = three
+    assert hub.rows(HOURS) == [[0, 1, 1]]
+    with stopped(b):
+        assert lacks(hub, HOURS) == ["b"]
+        publish(a, "t", "('2030-01-01 00:20', 3, 0)")
+        nodes.clock.advance("2 hours")
+        a.sql("CHECKPOINT")
+    assert hub.rows(HOURS) == [[0, 2, 2]]
+    with stopped(a):
+        assert ask(hub, HOURS) == ask(b, HOURS) == ([[0, 2, 2]], [], ["a"])
+        assert lacks(hub, HOURS, "fresh=true") == ["a"]
+    publish(a, "t", "('2030-01-01 00:30', 5, 0)")
+    assert ask(hub, HOURS) == ([[0, 3, 3]], [], [])
+
+
+def test_a_subscriber_gets_a_window_after_one_row_and_silence(three):
+    hub, a, b = three
+    assert hub.rows(HOURS) == [[0, 1, 1]]
+    select = "SELECT hour(hour), mean FROM hourly"
+    with Subscriber(hub, select) as far, Subscriber(b, select) as near:
+        for row, window in [("'2030-01-01 01:10', 7", [1, 7]), ("'2030-01-01 00:20', 3", [0, 2])]:
+            publish(a, "t", f"({row}, 0)")
+            assert far.rows(1) == near.rows(1) == [window]
+
+
+def test_what_cannot_be_merged_is_refused(three):
+    hub, a, _ = three
+    for definition in [
+        "AS SELECT median(v) FROM t",
+        "AS SELECT count(DISTINCT v) FROM t",
+        "AS SELECT v FROM t",
+        "AS SELECT count(*) FROM t JOIN t u USING (v)",
+        "AS SELECT count(*) FROM t WHERE ts > now()",
+        "AS SELECT v, count(*) FROM t GROUP BY v LIMIT 1",
+        "AS SELECT count(*) FROM rgma.nodes",
+        "AS SELECT sum(n) FROM hourly",
+        "WITH (history = '1 day') AS SELECT v, count(*) FROM t GROUP BY v",
+    ]:
+        assert refusal(a.post(f"CREATE MATERIALIZED VIEW bad {definition}")) == (400, "unsupported"), (
+            definition
+        )
+    assert refusal(a.post("CREATE MATERIALIZED VIEW hourly AS SELECT count(*) FROM t")) == (409, "conflict")
+    for sql in ("DELETE FROM hourly", "INSERT INTO hourly VALUES (NULL, 1, 1)", "DROP VIEW hourly"):
+        assert a.post(sql).status == 400, sql
+    assert hub.rows("SELECT kind, node FROM rgma.archives") == [["roll-up", "b"]]
+
+
+def test_its_table_may_change_only_around_it(three):
+    hub, a, b = three
+    for change in ("DROP v", "RENAME v TO w", "RENAME TO u"):
+        assert refusal(hub.post(f"ALTER TABLE t {change}")) == (409, "conflict"), change
+    assert refusal(hub.post("DROP TABLE t")) == (409, "conflict")
+    hub.sql("ALTER TABLE t DROP spare")
+    hub.sql("ALTER TABLE t ADD note TEXT")
+    publish(a, "t", "('2030-01-01 00:20', 3, 'x')")
+    assert hub.rows(HOURS) == [[0, 2, 2]]
+    a.sql("DROP TABLE t CASCADE")
+    assert b.rows("SHOW TABLES") == b.rows("FROM rgma.archives") == []

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -25,8 +26,10 @@ _PATIENCE_WHEN_AWAY = 1.0
 
 logger = logging.getLogger(__name__)
 
-# A child gives its revision, and learns the address that its parent sees it at.
-_ADOPT = Operation[Revision, None, str]("adopt", Revision, None, str)
+# A child gives its revision and its run, and learns the address that its parent sees it at.
+_ADOPT = Operation[tuple[Revision, str], None, str]("adopt", tuple[Revision, str], None, str)
+# Tells one start of a node from another.
+_RUN = Operation[None, None, str]("run", None, None, str)
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,9 @@ class Membership:
         self._keepers_report: Report | None = None
         self._task: asyncio.Task[None] | None = None
         self._reclaiming: asyncio.Task[None] | None = None
+        self._run = secrets.token_hex(8)
         network.serve(_ADOPT, self._on_adopt)
+        network.serve(_RUN, self._on_run)
         network.serve(SURVEY, self._on_survey)
 
     @property
@@ -97,7 +102,8 @@ class Membership:
         except (RgmaError, TimeoutError) as error:
             reason = str(error) or "it does not answer"
             is_name_taken = isinstance(error, PermanentError) and self._parent is not None
-            if not has_joined or is_name_taken:
+            is_twin = isinstance(error, PermanentError) and error.code == "forbidden"
+            if not has_joined or is_name_taken or is_twin:
                 raise PermanentError("conflict", f"Cannot join {self._identity.join}: {reason}") from None
         self._task = asyncio.create_task(self._stay_joined())
 
@@ -142,7 +148,7 @@ class Membership:
             if self.me.id in (parent, *(node.id for node in self.catalog.directory.lineage(parent))):
                 raise PermanentError("conflict", "It is this node, or one that has joined this node.")
             await self.replication.reconcile(link)
-            host = await self.network.call(link, _ADOPT, self.catalog.revision)
+            host = await self.network.call(link, _ADOPT, (self.catalog.revision, self._run))
         except BaseException:
             link.close()
             raise
@@ -177,11 +183,22 @@ class Membership:
                 if not (self._parent and self._parent.is_open):
                     break
 
-    async def _on_adopt(self, revision: Revision, child: Caller[None]) -> str:
+    async def _on_adopt(self, request: tuple[Revision, str], child: Caller[None]) -> str:
         assert child.link
+        revision, run = request
+        if (former := self.network.links.get(child.node)) and former.is_open:
+            with suppress(TemporaryError):  # Queries would see the rows of only one of the two.
+                if await self.network.call(former, _RUN, None, patience=_PATIENCE_WHEN_AWAY) != run:
+                    raise PermanentError(
+                        "forbidden",
+                        "A node is running on a copy of this folder. Stop it, or give another --data.",
+                    )
         self.network.links[child.node] = child.link
         self.replication.add_child(child.link, revision)
         return child.link.address
+
+    async def _on_run(self, request: None, _: Caller[None]) -> str:
+        return self._run
 
     async def _on_survey(self, ids: list[str], _: Caller[None]) -> Report:
         return self._report(ids)

@@ -195,6 +195,42 @@ def test_a_restored_archiver_takes_the_rows_again(three, nodes, is_in_the_copy):
     assert history(hub) == [1, 2, 3, 4, 5]
 
 
+def test_a_copy_of_a_running_node_cannot_join(three, nodes):
+    hub, a, _ = three
+    back_up(a)
+    shutil.copytree(a.data.with_suffix(".copy"), nodes.folder / "twin")
+    with pytest.raises(PermanentError, match="copy of this folder"):
+        nodes.add("twin")
+    publish(a, "t", "('a', 3)")
+    assert history(hub) == [1, 2, 3]
+
+
+def test_a_node_may_return_at_another_address(three):
+    hub, a, b = three
+    assert history(b) == [1, 2]
+    with Subscriber(b, "SELECT v FROM t") as subscriber:
+        with stopped(a):
+            a.url = "http://127.0.0.1:0"
+        publish(a, "t", "('a', 3)")
+        assert history(b) == history(hub) == [1, 2, 3]
+        assert subscriber.values(1) == [3]
+
+
+def test_a_wiped_archiver_can_start_its_archive_again(three, nodes):
+    hub, a, b = three
+    store = nodes.add("store")
+    store.sql("CREATE ARCHIVE copy ON t")
+    caught_up(hub)
+    wipe(store)
+    assert ask(store, "SELECT sum(v) FROM history(t)") == ([[3]], [], [])
+    assert lacks(hub, "DELETE FROM history(t)") == ["store"]
+    assert forget(hub, "store").json()["lost"] == []
+    store.sql("CREATE ARCHIVE copy ON t")
+    caught_up(hub)
+    with stopped(a, b):
+        assert history(hub) == [1, 2]
+
+
 def test_the_members_give_a_wiped_catalog_back(three, nodes):
     hub, a, b = three
     grandchild = nodes.add("c", parent=a)

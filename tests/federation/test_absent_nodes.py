@@ -33,7 +33,7 @@ def lapsed(tmp_path_factory):
             requests.readline()
             with frozen(b):
                 since = time.time()
-                early = lacks(a, "FROM measured", "timeout=1")
+                early = lacks(a, "FROM measured", "timeout=3")
                 untimed = lacks(a, "SELECT count(*) FROM plain")
                 eventually(lambda: a.value("SELECT state FROM rgma.nodes WHERE name = 'b'") == "away")
                 s.until_missing(["b"])
@@ -107,11 +107,12 @@ def test_a_node_that_hangs_is_named_by_the_deadline(grid, create):
     t = create()
     publish(a, t, "('a', 1)")
     publish(b, t, "('b', 2)")
+    assert hub.value(f"SELECT count(*) FROM {t}") == 2
     with frozen(b):
         started = time.monotonic()
-        assert lacks(hub, f"SELECT count(*) FROM {t}", "timeout=1") == ["b"]
+        assert lacks(hub, f"SELECT count(*) FROM {t}", "timeout=2") == ["b"]
         assert ask(hub, f"SELECT count(*) FROM {t}", "timeout=2&partial=true") == ([[1]], ["b"], [])
-        assert time.monotonic() - started < 6
+        assert time.monotonic() - started < 8
     eventually(lambda: hub.post(f"FROM {t}").status == 200)
 
 

@@ -85,7 +85,8 @@ def test_no_row_is_lost_or_repeated(tmp_path):
         writing = [pool.submit(load.write, *writer) for writer in writers.items()]
 
         def until(check):
-            eventually(lambda: [job.result() for job in jobs + writing if job.done()] == None or check(), 40)
+            """Ends early, with its error, if a job has failed."""
+            eventually(lambda: any(job.result() for job in jobs + writing if job.done()) or check(), 40)
 
         def goes_on(away=None):
             """Wait until the nodes that are there have written, streamed and counted some more."""
@@ -129,5 +130,5 @@ def test_no_row_is_lost_or_repeated(tmp_path):
         assert (dict(rows), gaps) == (written, [[], ["a", "b"]])
         assert dict(store.rows("FROM t")) == {name: numbers[-1] for name, numbers in written.items()}
         hub.kill()  # Ends its subscriber's wait for a heartbeat.
-        for job in jobs[2:]:
+        for job in jobs:
             job.result(40)

@@ -182,10 +182,11 @@ def test_cancellation_reaches_every_node(grid, create, how):
         )
         return sorted(node for [node] in hub.rows(sql, [f"%levenshtein%{t}%"]))
 
-    with send_raw(hub, "/sql?timeout=2" if how == "timeout" else "/sql", slow.encode()):
-        eventually(lambda: running() == ["a", "b", "hub"])
-        if how == "timeout":
-            eventually(lambda: not running())
+    if how == "timeout":
+        assert lacks(hub, slow, "timeout=2") == ["a", "b"]
+    else:
+        with send_raw(hub, "/sql", slow.encode()):
+            eventually(lambda: running() == ["a", "b", "hub"])
     eventually(lambda: not running())
     ended = hub.rows("SELECT node, state FROM rgma.queries WHERE sql LIKE ?", [f"%levenshtein%{t}%"])
     assert dict(ended) == {

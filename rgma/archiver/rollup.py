@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -25,8 +25,11 @@ from rgma.mediator.simple import stored_by_name
 from rgma.model import spans
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.model.gaps import Gaps
+from rgma.model.hidden import OWN
 from rgma.model.table import Table
 from rgma.peer.network import Caller, Operation
+from rgma.store.chunk import Chunk
+from rgma.store.parts import Part
 from rgma.store.staging import stage
 from rgma.store.store import Store
 
@@ -96,9 +99,11 @@ class Roller:
         self._intake = intake
         self._name, self._rollup = view.name, rollup
         self._locks: dict[str, asyncio.Lock] = {}
+        intake.log.condense = self._merged
         self._tasks = {asyncio.create_task(self._keep_rolling())}
 
     async def stop(self) -> None:
+        self._intake.log.condense = None
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -106,6 +111,14 @@ class Roller:
     async def before_reading(self, terms: Terms) -> None:
         await self._membership.replication.try_to_catch_up()
         terms.gaps.add(await self._round())
+
+    async def _merged(self, parts: Sequence[Part]) -> Chunk:
+        """Or a roll-up that is read often would grow as fast as its table."""
+        plan = (await self._federation.routes.route(self._rollup.merging, Mode.HISTORY)).plan
+        async with self._federation.queries.execution(patient=True) as execution:
+            states = await execution.call(execution.start, plan, (), [Snapshot(plan.sources[0], parts)])
+            batches = _by_slot(states.batches, self._intake.log.table)
+            return Chunk(await execution.call(pa.concat_batches, batches), {})
 
     async def _keep_rolling(self) -> None:
         due = 0.0
@@ -189,9 +202,8 @@ class Roller:
         return cover
 
 
-def _by_slot(states: Spool, table: Table) -> Iterator[pa.RecordBatch]:
-    columns = [stored_by_name(table)[name.lower()] for name in states.schema.names]
+def _by_slot(states: Iterable[pa.RecordBatch], table: Table) -> Iterator[pa.RecordBatch]:
+    columns = stored_by_name(table) | {column.name.lower(): column for column in OWN.values()}
     for batch in states:
-        yield pa.record_batch(
-            {c.slot: array.cast(arrow_type(c.type)) for c, array in zip(columns, batch.columns, strict=True)}
-        )
+        named = zip((columns[name.lower()] for name in batch.schema.names), batch.columns, strict=True)
+        yield pa.record_batch({column.slot: array.cast(arrow_type(column.type)) for column, array in named})

@@ -4,11 +4,13 @@ A parent pushes each change to its children. A query does not rely on that, and 
 """
 
 import asyncio
+import time
 from contextlib import suppress
 
 import msgspec
 
 from rgma.catalog.catalog import Catalog, Changes
+from rgma.catalog.directory import State
 from rgma.catalog.keyvalue import EMPTY, Delta, Revision
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.peer.link import PATIENCE, Link, absent
@@ -47,6 +49,7 @@ class Replication:
         self._network = network
         self._children: dict[Link, Revision] = {}
         self._pushing: dict[Link, asyncio.Task[None]] = {}
+        self._children_due = time.monotonic() + BRIEF_PATIENCE  # They take a moment to notice a restart.
         network.serve(_PULL, self._on_pull)
         network.serve(_PUSH, self._on_push)
         network.serve(_COMMIT, self._on_commit)
@@ -150,8 +153,15 @@ class Replication:
 
     async def _let_children_catch_up(self) -> None:
         """So that a table made at one node can be written to at the next."""
+        while time.monotonic() < self._children_due and self._lacks_a_child():
+            await asyncio.sleep(0.02)
         if self._pushing:
             await asyncio.wait(list(self._pushing.values()), timeout=BRIEF_PATIENCE)
+
+    def _lacks_a_child(self) -> bool:
+        network, members = self._network, self.catalog.directory.members()
+        children = (node for node in members if node.parent == network.node and node.state is State.UP)
+        return any(network.links.get(child.id) not in self._children for child in children)
 
     def _push_to_children(self) -> None:
         self._children = {link: revision for link, revision in self._children.items() if link.is_open}

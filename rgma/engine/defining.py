@@ -25,7 +25,7 @@ from rgma.model.types import ColumnType
 from rgma.store.journal import Reply
 from rgma.store.store import Store
 
-_STORED_AS = {"HUGEINT": "DECIMAL(38,0)", "FLOAT": "REAL"}
+_STORED_AS = {"HUGEINT": "DECIMAL(38,0)", "UBIGINT": "DECIMAL(20,0)", "FLOAT": "REAL"}
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,9 @@ def _with_rollup(schema: Schema, create: CreateRollup, node: str, execution: Exe
     split = split_rollup(create.sql, schema)
     metadata = {column.name for column in METADATA}
     shape = [
-        item for item in execution.columns(plan_query(split.partial, schema)[0]) if item[0] not in metadata
+        item
+        for item in execution.columns(plan_query(split.steps.partial, schema)[0])
+        if item[0] not in metadata
     ]
     columns = tuple(
         Column(f"c{number}", column, ColumnType.parse(_STORED_AS.get(type, type)))
@@ -131,9 +133,11 @@ def _with_rollup(schema: Schema, create: CreateRollup, node: str, execution: Exe
     states = Table(
         secrets.token_hex(12), states_name, columns, history=kept, slots_used=len(columns), internal=True
     )
-    casts = {column: type for column, type in shape if type == "HUGEINT"}
-    sql, updates = split.view(states.name, casts, history, now)
-    rollup = Rollup(node, split.table.id, states.id, create.sql, split.partial, updates, history)
+    casts = {column: type for column, type in shape if type in ("HUGEINT", "UBIGINT")}
+    sql, updates, merging = split.over(states.name, casts, history, now)
+    rollup = Rollup(
+        node, split.table.id, states.id, create.sql, split.steps.partial, updates, merging, history
+    )
     schema = changes.with_rollup(schema, View(name, sql, (), rollup=rollup), states)
     if execution.columns(plan_query(f"FROM {qualified(name)}", schema)[0]) != expected:
         raise PermanentError(

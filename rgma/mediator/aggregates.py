@@ -20,17 +20,29 @@ STATE = "rgma_state_"
 
 class _Rule(NamedTuple):
     arguments: int
-    partials: tuple[str, ...]  # Of the arguments.
-    final: str  # Of the partials.
+    states: dict[str, str]  # Each partial aggregate of the arguments, and the one of states that merges it.
+    final: str  # Of the states.
+
+
+class _State(NamedTuple):
+    name: str
+    merged: str = ""
+
+
+class Steps(NamedTuple):
+    partial: str  # A query of the table, which gives states.
+    merged: list[str]  # The items and the grouping of a query of states, which gives fewer of them.
+    grouping: str
 
 
 def _same(function: str) -> _Rule:
-    return _Rule(1, (f"{function}({{0}})",), f"{function}({{0}})")
+    return _Rule(1, {f"{function}({{0}})": f"{function}({{0}})"}, f"{function}({{0}})")
 
 
 def _at_extreme(extreme: str) -> _Rule:
-    partials = f"arg_{extreme}({{0}}, {{1}})", f"{extreme}(CASE WHEN {{0}} IS NOT NULL THEN {{1}} END)"
-    return _Rule(2, partials, f"arg_{extreme}({{0}}, {{1}})")
+    value = f"arg_{extreme}({{0}}, {{1}})"
+    rank = f"{extreme}(CASE WHEN {{0}} IS NOT NULL THEN {{1}} END)"
+    return _Rule(2, {value: value, rank: f"{extreme}({{1}})"}, value)
 
 
 def _spread(lost_degrees: int, then: str = "") -> _Rule:
@@ -39,24 +51,35 @@ def _spread(lost_degrees: int, then: str = "") -> _Rule:
     Equal values must have no spread, and their `avg` may be rounded. An infinite one gives NaN.
     """
     step, count = "(rgma_b.mean - rgma_a.mean)", "(rgma_a.n + rgma_b.n)"
-    merged = (
+    pair = (
         f"struct_pack(n := {count}, mean := rgma_a.mean + {step} * rgma_b.n / {count}, "
         f"squares := rgma_a.squares + rgma_b.squares + {step} ^ 2 * rgma_a.n * rgma_b.n / {count}"
         f" + 0 * {step})"
     )
     mean = "CASE WHEN {2} = 0 THEN {3} ELSE {1} END"
-    states = f"list(struct_pack(n := {{0}}, mean := {mean}, squares := {{2}} * {{0}})) FILTER ({{0}} > 0)"
-    squares = f"struct_extract(list_reduce({states}, lambda rgma_a, rgma_b: {merged}), 'squares')"
-    final = f"{then}({squares} / nullif(sum({{0}}) - {lost_degrees}, 0))"
-    return _Rule(1, ("count({0})", "avg({0})", "var_pop({0})", "min(CAST({0} AS DOUBLE))"), final)
+    listed = f"list(struct_pack(n := {{0}}, mean := {mean}, squares := {{2}} * {{0}})) FILTER ({{0}} > 0)"
+    merged = f"list_reduce({listed}, lambda rgma_a, rgma_b: {pair})"
+    squares = f"struct_extract({merged}, 'squares')"
+    states = {
+        "count({0})": _total(0),
+        "avg({0})": f"struct_extract({merged}, 'mean')",
+        "var_pop({0})": f"{squares} / sum({{0}})",
+        "min(CAST({0} AS DOUBLE))": "min({3})",
+    }
+    return _Rule(1, states, f"{then}({squares} / nullif(sum({{0}}) - {lost_degrees}, 0))")
 
 
-_TOTAL = "CAST(coalesce(sum({0}), 0) AS BIGINT)"
+def _total(state: int) -> str:
+    return f"CAST(coalesce(sum({{{state}}}), 0) AS BIGINT)"
+
+
 RULES = {
-    "count_star": _Rule(0, ("count(*)",), _TOTAL),
-    "count": _Rule(1, ("count({0})",), _TOTAL),
-    **dict.fromkeys(("count_if", "countif"), _Rule(1, ("count_if({0})",), "sum({0})")),
-    **dict.fromkeys(("avg", "mean"), _Rule(1, ("sum({0})", "count({0})"), "sum({0}) / sum({1})")),
+    "count_star": _Rule(0, {"count(*)": _total(0)}, _total(0)),
+    "count": _Rule(1, {"count({0})": _total(0)}, _total(0)),
+    **dict.fromkeys(("count_if", "countif"), _Rule(1, {"count_if({0})": "sum({0})"}, "sum({0})")),
+    **dict.fromkeys(
+        ("avg", "mean"), _Rule(1, {"sum({0})": "sum({0})", "count({0})": _total(1)}, "sum({0}) / sum({1})")
+    ),
     **{
         name: _same(name)
         for name in ("sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")
@@ -74,8 +97,8 @@ class CannotSplitError(Exception):
     """Says what is in the way."""
 
 
-def split_aggregates(reference: Reference) -> str:
-    """Give the partial step's SQL, and turn the SELECT into the final step. If it raises, nothing changed."""
+def split_aggregates(reference: Reference) -> Steps:
+    """Also turns the SELECT into the final step. If it raises, nothing has changed."""
     select, nodes = reference.select, list(reference.after_where())
     if not reference.is_alone:
         raise CannotSplitError("it must read one table, under a condition on that table's row")
@@ -93,20 +116,21 @@ def split_aggregates(reference: Reference) -> str:
         raise CannotSplitError("it calls an aggregate as a method")
     # A DISTINCT aggregate stays as it is, over rows that are also grouped by all that it reads.
     keys += [part for call in calls if call["distinct"] for part in _expressions_in(call)]
-    states: dict[str, str] = {}
+    states: dict[str, _State] = {}
     finals = [(call, _final(call, reference, states)) for call in calls if not call["distinct"]]
     grouping, carried = _grouping(keys, reference)
-    items = [*carried, *(f"{partial} AS {name}" for partial, name in states.items())] or [
-        f"count(*) AS {STATE}0"
-    ]
-    sql = f"{reference.query(items)} GROUP BY {', '.join(grouping) or '()'} HAVING count(*) > 0"
+    items = [*carried, *(f"{partial} AS {state.name}" for partial, state in states.items())]
+    clause = f"GROUP BY {', '.join(grouping) or '()'} HAVING count(*) > 0"
+    partial = f"{reference.query(items or [f'count(*) AS {STATE}0'])} {clause}"
     for item in select["select_list"]:
         if not item["alias"] and any(map(_is_aggregate, tree.walk(item))):
             item["alias"] = tree.expression_text(item)
     for call, final in finals:
         tree.overwrite(call, tree.parse_expression(final))
     select["where_clause"] = None
-    return sql
+    return Steps(
+        partial, [*carried, *(f"{state.merged} AS {state.name}" for state in states.values())], clause
+    )
 
 
 def groups(reference: Reference) -> list[Node]:
@@ -165,8 +189,8 @@ def _grouping(keys: list[Node], reference: Reference) -> tuple[list[str], list[s
     return grouping, carried
 
 
-def _final(call: Node, reference: Reference, states: dict[str, str]) -> str:
-    """Adds the partial aggregates that it needs to `states`, with their names."""
+def _final(call: Node, reference: Reference, states: dict[str, _State]) -> str:
+    """Adds the partial aggregates that it needs to `states`."""
     rule, arguments = RULES.get(call["function_name"].lower()), call["arguments"]
     is_plain = not (call["order_bys"]["orders"] or call["export_state"])
     if not (rule and is_plain and len(arguments) == rule.arguments) or any(a["name"] for a in arguments):
@@ -176,8 +200,11 @@ def _final(call: Node, reference: Reference, states: dict[str, str]) -> str:
             raise CannotSplitError(f"a node cannot work out {tree.expression_text(part)} from one row")
     texts = [tree.expression_text(argument["expression"]) for argument in arguments]
     only = f" FILTER (WHERE {tree.expression_text(call['filter'])})" if call["filter"] else ""
-    partials = (partial.format(*texts) + only for partial in rule.partials)
-    return rule.final.format(*[states.setdefault(partial, f"{STATE}{len(states)}") for partial in partials])
+    partials = {partial.format(*texts) + only: merged for partial, merged in rule.states.items()}
+    names = [states.setdefault(partial, _State(f"{STATE}{len(states)}")).name for partial in partials]
+    for name, (partial, merged) in zip(names, partials.items(), strict=True):
+        states[partial] = _State(name, merged.format(*names))
+    return rule.final.format(*names)
 
 
 def _is_aggregate(node: Node) -> bool:

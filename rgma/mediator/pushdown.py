@@ -61,7 +61,7 @@ def _cannot_fail(condition: object, reader: Conditions) -> bool:
 
 def _groups(reference: Reference) -> str | None:
     try:
-        return split_aggregates(reference)
+        return split_aggregates(reference).partial
     except CannotSplitError:
         return None
 

@@ -2,35 +2,50 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rgma.catalog.schema import Schema
 from rgma.language import tree
 from rgma.language.literals import identifier, qualified
 from rgma.language.tree import Node
 from rgma.mediator import metadata
-from rgma.mediator.aggregates import CannotSplitError, groups, split_aggregates
+from rgma.mediator.aggregates import CannotSplitError, Steps, groups, split_aggregates
 from rgma.mediator.clock import clock_read_by
 from rgma.mediator.plan import Mode
 from rgma.mediator.planner import plan_query
 from rgma.mediator.references import Reference
 from rgma.model.errors import PermanentError
+from rgma.model.hidden import OWN
 from rgma.model.table import LRT, METADATA, Name, Table
+
+
+class Queries(NamedTuple):
+    """Of the states. See `Rollup`."""
+
+    view: str
+    updates: str
+    merging: str
 
 
 @dataclass(frozen=True)
 class Split:
     table: Table
-    partial: str
+    steps: Steps
     _final: Node
     _groups: list[str]
     _window: str | None  # The group that is a time_bucket().
 
-    def view(self, states: Name, casts: Mapping[str, str], history: int | None, now: int) -> tuple[str, str]:
-        """The SQL of the view and of its updates. `casts` has the states that are stored as another type."""
+    def over(self, states: Name, casts: Mapping[str, str], history: int | None, now: int) -> Queries:
+        """`casts` has the states that are stored as another type."""
         final, alias = self._final, self._final["from_table"]["alias"]
         rows = f"{qualified(states)} AS {identifier(alias)}"
         final["from_table"] = tree.parse_query(f"FROM {rows}")["from_table"]
-        for node in list(tree.walk(final)):
+        # A merged state takes the place of its last part, so that a subscriber who is behind still meets it.
+        place = [f"max({origin.name}) AS {own.name}" for origin, own in OWN.items()]
+        merging = tree.parse_query(
+            f"SELECT {', '.join([*self.steps.merged, *place])} FROM {rows} {self.steps.grouping}"
+        )
+        for node in list(tree.walk({"queries": [final, merging]})):
             if type := casts.get(node.get("column_names", [""])[-1]):
                 tree.overwrite(node, tree.parse_expression(f"{node['column_names'][-1]}::{type}"))
         is_whole = "true"
@@ -49,7 +64,7 @@ class Split:
         )
         is_new = f"EXISTS (FROM (SELECT {items} FROM {rows}) WHERE {same})"
         final["where_clause"] = tree.parse_expression(f"{is_whole} AND {is_new}")
-        return sql, tree.query_text(final)
+        return Queries(sql, tree.query_text(final), tree.query_text(merging))
 
 
 def split_rollup(sql: str, schema: Schema) -> Split:

@@ -111,10 +111,10 @@ class Session:
     def read(self, sql: str, batch_rows: int) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         with self._errors():
             relation = self._cursor.sql(sql)
-            if any(is_lost := [_LOST_IN_ARROW.search(str(type)) for type in relation.types]):
+            values = [_for_arrow(f"#{number}", str(type)) for number, type in enumerate(relation.types, 1)]
+            if not all(value[1:].isdecimal() for value in values):
                 items = (
-                    f"#{number}{'::VARCHAR' if lost else ''} AS {identifier(name)}"
-                    for number, (name, lost) in enumerate(zip(relation.columns, is_lost, strict=True), 1)
+                    f"{v} AS {identifier(name)}" for v, name in zip(values, relation.columns, strict=True)
                 )
                 relation = self._cursor.sql(f"SELECT {', '.join(items)} FROM ({sql})")
             types = relation.types
@@ -144,6 +144,14 @@ class Session:
                 if segment.entry.file in str(error):
                     segment.verify(again=True)
             raise self.stopped or self._duck.translate(error) from None
+
+
+def _for_arrow(value: str, type: str) -> str:
+    if type == "INTERVAL":  # Arrow counts nanoseconds, which overflow at 292 years.
+        days = f"hour({value}) // 24"
+        in_days = f"{value} - to_hours({days} * 24) + to_days({days})"
+        return f"if(abs(hour({value})) > 2500000, {in_days}, {value})"
+    return f"{value}::VARCHAR" if _LOST_IN_ARROW.search(type) else value
 
 
 class _Stream:

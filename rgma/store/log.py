@@ -6,14 +6,14 @@ any thread may read.
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from rgma.model.errors import PermanentError
 from rgma.model.hidden import log_number
 from rgma.model.table import Table
 from rgma.store import journal
-from rgma.store.chunk import concat
+from rgma.store.chunk import Chunk, concat
 from rgma.store.journal import Change, LogRecord
 from rgma.store.parts import Part, Tail, extent_of
 from rgma.store.segment import Segment
@@ -36,6 +36,8 @@ class Log:
         self.rewriting = asyncio.Lock()  # Held to replace parts; appends do not wait for it.
         self.watchers: set[Callable[[], None]] = set()
         self.followers: dict[str, int] = {}  # How far each archive and roll-up of it has got, for good.
+        # For a roll-up: gives what a merge writes in place of some parts' rows.
+        self.condense: Callable[[Sequence[Part]], Awaitable[Chunk]] | None = None
         self._scraps = 0  # How many of the last parts are small and free to be joined.
         self.redefine(table)
         for part in parts:

@@ -19,7 +19,7 @@ from rgma.store.duck import Duck
 from rgma.store.journal import Change, Journal
 from rgma.store.latest import LatestView, State
 from rgma.store.log import Log
-from rgma.store.parts import Part, rewrite
+from rgma.store.parts import Part, Tail, extent_of, rewrite
 from rgma.store.positions import PositionSet
 from rgma.store.segment import Role, Segment
 from rgma.store.spilled import merge_spilled
@@ -43,7 +43,8 @@ class StoredTable:
     async def merge(self, parts: Sequence[Part]) -> None:
         """The caller holds `log.rewriting`."""
         log = self.log
-        merged = await asyncio.to_thread(rewrite, log.folder, log.table, Role.MERGED, parts)
+        rows = [Tail(await log.condense(parts), extent_of(parts))] if log.condense else parts
+        merged = await asyncio.to_thread(rewrite, log.folder, log.table, Role.MERGED, rows)
         await self._journal.commit(log.replacement(parts, merged))
         log.replace(parts, merged)
 

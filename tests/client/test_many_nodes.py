@@ -36,9 +36,8 @@ def far(pair):
 
 
 @pytest.fixture
-def table(create, node, far, eventually):
+def table(create, node, far):
     table = create("(n INTEGER)")
-    eventually(lambda: far.post(f"DESCRIBE {table}").status == 200)  # After a restart, it may hear late.
     node.sql(f"INSERT INTO {table} VALUES (1), (2), (3)")
     far.sql(f"INSERT INTO {table} VALUES (11), (12), (13)")
     return table

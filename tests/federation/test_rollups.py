@@ -103,3 +103,22 @@ def test_its_table_may_change_only_around_it(three):
     assert hub.rows(HOURS) == [[0, 2, 2]]
     a.sql("DROP TABLE t CASCADE")
     assert b.rows("SHOW TABLES") == b.rows("FROM rgma.archives") == []
+
+
+def test_merging_leaves_one_state_for_each_group(nodes):
+    hub, a = nodes.of("hub", "a")
+    hub.sql("CREATE TABLE t (k TEXT, v INT)")
+    select = (
+        "SELECT k, time_bucket(INTERVAL 1 DAY, RgmaTimestamp), count(*), count(v), avg(v), sum(v), "
+        "bit_or(hash(v)), arg_max(v, -v), round(stddev(v), 9), count_if(v > 3), min(v) FILTER (v > 3) "
+        "FROM t GROUP BY ALL"
+    )
+    hub.sql(f"CREATE MATERIALIZED VIEW summary AS {select}")
+    for round in range(12):
+        publish(a if round % 3 else hub, "t", f"('x', {round}), (NULL, {round % 2}), ('none', NULL)")
+        assert hub.rows("FROM summary ORDER BY k") == hub.rows(f"{select} ORDER BY k")
+        if round % 4 == 3:
+            assert hub.value('SELECT count(*) FROM "summary#states"') > 3
+            hub.sql("CHECKPOINT")
+            assert hub.value('SELECT count(*) FROM "summary#states"') == 3
+    assert a.rows("FROM summary ORDER BY k") == hub.rows(f"{select} ORDER BY k")

@@ -21,6 +21,7 @@ from rgma.mediator.plan import Mode
 from rgma.mediator.planner import plan_query
 from rgma.mediator.rollups import split_rollup
 from rgma.model.caller import Principal
+from rgma.model.clock import DAY
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.predicate import ALWAYS, to_json
 from rgma.model.table import METADATA, Column, Name, Table
@@ -28,7 +29,7 @@ from rgma.model.types import ColumnType
 from rgma.store.journal import Reply
 from rgma.store.store import Store
 
-_STORED_AS = {"HUGEINT": "DECIMAL(38,0)", "FLOAT": "REAL"}
+_STORED_AS = {"HUGEINT": "DECIMAL(38,0)", "UBIGINT": "DECIMAL(20,0)", "FLOAT": "REAL"}
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _with_rollup(
     metadata = {column.name for column in METADATA}
     shape = [
         item
-        for item in execution.columns(plan_query(split.partial, schema, None)[0])
+        for item in execution.columns(plan_query(split.steps.partial, schema, None)[0])
         if item[0] not in metadata
     ]
     columns = tuple(
@@ -140,12 +141,16 @@ def _with_rollup(
         for number, (column, type) in enumerate(shape, 1)
     )
     states_name = Name(name.vdb, f"{name.table}#states")
+    # States expire by arrival, and a row that is stamped ahead arrives before its window starts.
+    kept = history and history + min(history, DAY)
     states = Table(
-        secrets.token_hex(12), states_name, columns, history=history, slots_used=len(columns), internal=True
+        secrets.token_hex(12), states_name, columns, history=kept, slots_used=len(columns), internal=True
     )
-    casts = {column: type for column, type in shape if type == "HUGEINT"}
-    sql, updates = split.view(states.name, casts, history, now)
-    rollup = Rollup(node, split.table.id, states.id, create.sql, split.partial, updates, history)
+    casts = {column: type for column, type in shape if type in ("HUGEINT", "UBIGINT")}
+    sql, updates, merging = split.over(states.name, casts, history, now)
+    rollup = Rollup(
+        node, split.table.id, states.id, create.sql, split.steps.partial, updates, merging, history
+    )
     schema = changes.with_rollup(schema, View(name, sql, (), rollup=rollup, creator=creator), states)
     if execution.columns(plan_query(f"FROM {qualified(name)}", schema, None)[0]) != expected:
         raise PermanentError(

@@ -233,9 +233,14 @@ def test_system_tables_and_errors_name_nothing_hidden(grid):
 
 @pytest.mark.parametrize(
     "rule",
-    ["SELECT ON bad TO x WHERE nope = 1", "SELECT ON bad TO x WHERE n + 1 = 2", "SELECT ON bad TO x WHERE n = 'a'",
-     "ALTER ON bad TO x WHERE n = 1", "CREATE ON bad TO x", "UPDATE ON bad TO x", "SELECT ON SCHEMA default TO x WHERE n = 1"],
-)  # fmt: skip
+    [
+        *(f"SELECT ON bad TO x WHERE {condition}" for condition in ("nope = 1", "n + 1 = 2", "n = 'a'")),
+        "SELECT ON SCHEMA default TO x WHERE n = 1",
+        "ALTER ON bad TO x WHERE n = 1",
+        "CREATE ON bad TO x",
+        "UPDATE ON bad TO x",
+    ],
+)
 def test_a_rule_that_cannot_hold_is_refused(nodes, rule):
     nodes[0].sql("CREATE TABLE bad (n INTEGER)")
     assert nodes[0].post(f"GRANT {rule}").status == 400

@@ -10,7 +10,7 @@ from rgma.mediator.planner import plan_query
 
 CREATE = parse("CREATE TABLE t (k INT PRIMARY KEY, g TEXT, x INT)")
 TABLE = define("id", CREATE.name, CREATE)
-SCHEMA = Schema({}, {TABLE.name.folded: TABLE}, {}, {}, {})
+SCHEMA = Schema({}, {TABLE.name.folded: TABLE}, {}, {}, {}, {})
 
 
 def shares(sql):

@@ -1,7 +1,7 @@
 """Column types, and the names that SQL knows them by."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rgma.model.errors import PermanentError
@@ -55,6 +55,7 @@ class ColumnType:
     kind: Kind
     size: int | None = None  # The most characters of text, or digits of a DECIMAL.
     scale: int = 0
+    precision: int = field(default=0, compare=False)  # Of a time, as declared. It bounds no value.
 
     def __str__(self) -> str:
         if self.kind is Kind.DECIMAL:
@@ -76,9 +77,9 @@ class ColumnType:
             if kind in TEXTS and size > 0:
                 return ColumnType(kind, size)
             if kind in (Kind.TIMESTAMP, Kind.TIME) and size <= 6:
-                return ColumnType(kind)
+                return ColumnType(kind, precision=size)
             if kind is Kind.TIMESTAMP and size <= 9:
-                return ColumnType(Kind.TIMESTAMP_NS)
+                return ColumnType(Kind.TIMESTAMP_NS, precision=size)
         raise PermanentError("invalid_statement", f"{text} is not a size that {kind} can have.")
 
     def holds_all_of(self, other: "ColumnType") -> bool:

@@ -66,11 +66,24 @@ class Node(msgspec.Struct, frozen=True):
     report: Report | None = None
 
 
+class Claim(msgspec.Struct, frozen=True):
+    """Asks every node to keep some rows of a table, even if their own store no longer does."""
+
+    store: str
+    condition: list[Any]  # A predicate by slot.
+    since: int  # Only the rows that arrive from then on,
+    history: int  # and for this many seconds.
+    is_history: bool
+    is_latest: bool
+    is_served: bool = True  # Else the rows are kept, but not shown.
+
+
 class Holding(msgspec.Struct, frozen=True):
     """The predicates, by slot, that a node's rows of a table satisfy. None if it has no such rows."""
 
     stored: list[Any] | None = None
     on_demand: list[Any] | None = None
+    claims: tuple[Claim, ...] = ()
 
 
 class Holders:

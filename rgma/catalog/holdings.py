@@ -7,7 +7,7 @@ from functools import reduce
 from msgspec.structs import replace
 
 from rgma.catalog.catalog import holding_change
-from rgma.catalog.directory import Holding
+from rgma.catalog.directory import Claim, Holding
 from rgma.catalog.replication import Replication
 from rgma.model.overlap import either, implies
 from rgma.model.predicate import ALWAYS, NEVER, Or, Predicate, from_json, to_json
@@ -53,6 +53,11 @@ class Holdings:
             tree = to_json(_union(current), by_slot=True) if (current := predicates()) else None
             if tree != self._current(table).on_demand:
                 await self._change(table, replace(self._current(table), on_demand=tree))
+
+    async def set_claims(self, table: str, claims: Callable[[], tuple[Claim, ...]]) -> None:
+        async with self._lock:
+            if (current := claims()) != self._current(table).claims:
+                await self._change(table, replace(self._current(table), claims=current))
 
     async def _change(self, table: str, holding: Holding) -> None:
         # After a lost reply the keeper's holding may be wider than this copy's, but no row rests on that.

@@ -24,6 +24,7 @@ class Producer:
     expires: int = 0
     rows: int = 0
     is_held: bool = False  # The node's holding is known to admit its rows.
+    store: str | None = None  # None is the one that producers share.
 
 
 class Registry:

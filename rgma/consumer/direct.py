@@ -32,6 +32,8 @@ class DirectRead:
 
     def look_up(self, parameters: Sequence[Parameter]) -> pa.RecordBatch | None:
         """The answer to a plain look-up of one key, if it is to hand. Never waits."""
+        if self._view.log.has_stores:
+            return None
         if (key := self._select.key(parameters)) is None or (found := self._view.find_now(key)) is None:
             return None
         rows, number = found
@@ -41,14 +43,18 @@ class DirectRead:
         return self._selected(rows.slice(number, 1), ALWAYS)
 
     async def read(self, parameters: Sequence[Parameter]) -> pa.RecordBatch | None:
-        """None if it takes DuckDB: the condition is not simple, or the view has spilled to disk."""
-        if (predicate := self._select.predicate(parameters)) is None:
+        """None if it takes DuckDB: the condition is not simple, or the view has spilled or has stores."""
+        if self._view.log.has_stores or (predicate := self._select.predicate(parameters)) is None:
             return None
         if key := pinned_key(predicate, self._select.table):
             found = self._view.find_now(key) or await self._view.find(key)
-            return found and self._selected(found[0].slice(found[1], 1), predicate)
+            return (
+                None
+                if self._view.log.has_stores
+                else found and self._selected(found[0].slice(found[1], 1), predicate)
+            )
         state = await self._view.current()
-        if state.spilled:
+        if state.spilled or self._view.log.has_stores:
             return None
         if predicate is ALWAYS and self._is_all_live(state.rows):
             return self._projected(state)[0]

@@ -173,6 +173,10 @@ class Readers:
             if not feed.members:
                 log.watchers.discard(self._feeds.pop(log).on_change)
 
+    def first_unread(self, log: Log) -> int:
+        members = self._feeds[log].members if log in self._feeds else ()
+        return min((member.position for member in members), default=log.end)
+
     def _first_place(self, log: Log, interest: Interest, recall: Recall | None) -> Place:
         if recall:
             return Place(0, log.end)

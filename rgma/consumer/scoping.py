@@ -78,6 +78,10 @@ def of_producers(names: Sequence[str]) -> Filter:
     return _filter(Or(tuple(published_by(*name.partition("/")) for name in names)))
 
 
+def matching(predicate: Predicate) -> list[Filter]:
+    return [] if predicate == ALWAYS else [_filter(predicate)]
+
+
 def between(first: int, end: int) -> Filter:
     return _filter(And((Compare(POSITION, ">=", first), Compare(POSITION, "<", end))))
 

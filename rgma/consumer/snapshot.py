@@ -64,7 +64,7 @@ class Snapshot:
         columns = list(dict.fromkeys([*stored_columns(self.source), *tests, *filtered_by]))
         first = " AND ".join(filter.sql for filter in self.filters)
         rows = (
-            scans.newest(parts, self.unique, table, columns, first)
+            scans.newest_unexpired(parts, self.unique, table, columns, first, now)
             if is_newest
             else scans.rows(parts, columns, first)
         )
@@ -127,11 +127,12 @@ def of_chunks(source: Source, chunks: Sequence[Chunk]) -> Snapshot:
 def stored_columns(source: Source) -> list[Column]:
     """What a source's columns are made from."""
     hidden = [source.table.stamp if column in (TIMESTAMP, LRT) else column for column in source.hidden]
+    hidden += [LRT] if LRT in source.hidden else []
     return list(dict.fromkeys([*source.table.columns, *hidden, *(OWN[c] for c in hidden if c in OWN)]))
 
 
 def _value(column: Column, table: Table) -> str:
     if column is LRT:
         expiry = f"{table.stamp.slot} + to_microseconds({table.latest})"
-        return expiry if table.latest else typed_literal(None, LRT.type)
+        return f"least({LRT.slot}, {expiry})" if table.latest else LRT.slot
     return table.stamp.slot if column is TIMESTAMP else value_sql(column)

@@ -1,12 +1,12 @@
 """Takes snapshots of this node's rows."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rgma.catalog.catalog import Catalog
 from rgma.catalog.replication import stale
-from rgma.consumer.scoping import history_in_scope, of_producers
-from rgma.consumer.snapshot import Snapshot
+from rgma.consumer.scoping import history_in_scope, matching, of_producers
+from rgma.consumer.snapshot import Filter, Snapshot
 from rgma.consumer.terms import Terms
 from rgma.mediator.placement import Scope
 from rgma.mediator.plan import Mode, Source
@@ -44,7 +44,7 @@ class Sources:
                 made[number] = [
                     self._made_now(await measured(table, self.built_in[table.id], terms.principal), now)
                 ]
-            elif scope.measure is not None:
+            elif scope.measure is not None and table.id not in terms.stored_only:
                 wanted = from_json(scope.measure, table, by_slot=True)
                 answers = await self.responders.ask(table, wanted, scope.producers, self.node)
                 made[number] = [self._made_now(answer, now) for answer in answers]
@@ -54,7 +54,21 @@ class Sources:
             needs_view = source.mode in (Mode.LATEST, Mode.VERSIONS, Mode.STORED)
             if needs_view and (view := self.store.find(scope.archive or source.table.id).latest):
                 await view.current()
-        return [self._snapshot(*read, made.get(n, []), now, len(reads) == 1) for n, read in enumerate(reads)]
+        whole = (self._snapshot(*read, made.get(n, []), now, len(reads) == 1) for n, read in enumerate(reads))
+        return [
+            replace(snapshot, filters=[*snapshot.filters, *more])
+            if (more := self._narrowing(*read, terms))
+            else snapshot
+            for snapshot, read in zip(whole, reads, strict=True)
+        ]
+
+    def _narrowing(self, source: Source, scope: Scope, terms: Terms) -> list[Filter]:
+        """An archive serves what it has taken, whatever has become of the rows' stores."""
+        table, stored = source.table, self.store.tables.get(source.table.id)
+        filters = matching(terms.only_of(table))
+        if stored and stored.log.has_stores and not scope.archive and source.mode is not Mode.STORED:
+            filters += matching(self.store.shown(table, source.mode is not Mode.HISTORY))
+        return filters
 
     def _made_now(self, chunk: Chunk, now: int) -> Tail:
         """It lies past every stored position, so it is the latest, and no archive counts as having it."""

@@ -45,6 +45,7 @@ class Subscriptions:
         self._membership, self._queries = federation.membership, federation.queries
         self._store = store
         self._readers = Readers(store, most)
+        self.first_unread = self._readers.first_unread
         self._most_each = most_each
         self._ids = count(1)
         federation.membership.network.serve(FOLLOW, self._on_follow)
@@ -70,6 +71,8 @@ class Subscriptions:
             raise foreign_cursor(table)
         since = cursor.since if cursor else await self._since(source, terms)
         interest, encoder, refine = await self._interest(route, source, terms, format, since)
+        if terms.stored_only:
+            interest = replace(interest, predicate=And((interest.predicate, terms.only_of(table))))
         places = dict(cursor.places) if cursor else {}
         log = self._store[table].log
         place = places.get(log.id, Place(0)) if cursor else None if interest.replays else Place(log.end)
@@ -119,7 +122,13 @@ class Subscriptions:
         table, replays, parameters = source.table, not source.is_current, terms.parameters
         when = replays, since, source.interval is not None
         simple = await asyncio.to_thread(simple_select, route.sql, table, of_history=replays)
-        if simple and simple.projection and (predicate := simple.predicate(parameters)):
+        is_through_view = len(route.plan.reads) > 1
+        if (
+            simple
+            and not is_through_view
+            and simple.projection
+            and (predicate := simple.predicate(parameters))
+        ):
             encoder = stream_encoder(format, simple.projection.schema)
             predicate = And((predicate, source.allowed))
             return Interest(table, simple.projection, predicate, *when, format, encoder.cut), encoder, None

@@ -1,8 +1,9 @@
 """On whose behalf a query runs, and what answer they will take."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
@@ -10,6 +11,8 @@ from rgma.catalog.access import Rights, rights_of
 from rgma.language.literals import Parameter, parameter_from_json, parameter_to_json
 from rgma.model.caller import Principal
 from rgma.model.gaps import Gaps
+from rgma.model.predicate import ALWAYS, Predicate, from_json
+from rgma.model.table import Table
 
 _SHARE_OF_TIME_LEFT = 0.8
 
@@ -27,10 +30,16 @@ class Terms:
     deletes: bool = False  # It picks rows for a DELETE.
     deadline: float | None = None  # By the event loop's time, if there is a timeout.
     gaps: Gaps = field(default_factory=Gaps)  # Set before the first row.
+    # By table: a predicate by slot. Its rows are then just the stored ones that match, as if no others were.
+    stored_only: Mapping[str, list[Any]] = field(default_factory=dict)
 
     @property
     def rights(self) -> Rights:
         return rights_of(self.principal, self.deletes)
+
+    def only_of(self, table: Table) -> Predicate:
+        tree = self.stored_only.get(table.id)
+        return ALWAYS if tree is None else from_json(tree, table, by_slot=True)
 
     def wait_for_others(self) -> float | None:
         """Seconds that another node may take, so that there is time left to answer without it."""
@@ -40,7 +49,9 @@ class Terms:
 
     def asker(self) -> "Asker":
         return Asker(
-            self.principal, msgspec.json.encode([parameter_to_json(value) for value in self.parameters])
+            self.principal,
+            msgspec.json.encode([parameter_to_json(value) for value in self.parameters]),
+            dict(self.stored_only),
         )
 
 
@@ -49,7 +60,8 @@ class Asker(msgspec.Struct, frozen=True, array_like=True):
 
     principal: Principal
     parameters: bytes  # As JSON, which has integers of any size.
+    stored_only: dict[str, list[Any]] = {}
 
     def terms(self, sql: str) -> Terms:
         parameters = [parameter_from_json(value, 0) for value in msgspec.json.decode(self.parameters)]
-        return Terms(self.principal, sql, parameters)
+        return Terms(self.principal, sql, parameters, stored_only=self.stored_only)

@@ -14,6 +14,7 @@ class Call(Terms):
     read_only: bool = False
     write_id: WriteId | None = None
     producer: str | None = None
+    latest: int | None = None  # How long its rows stay latest, if their producer has a store.
     cursor: Cursor | None = None  # Where a subscription resumes.
     format: Format = Format.JSON  # Subscribers that ask for the same one share its encoding.
     has_changed_schema: bool = False  # Set by a definition.

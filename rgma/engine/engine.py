@@ -90,7 +90,7 @@ class Engine:
         )
         self.membership = membership = Membership(catalog, identity, dial, clock, self._report)
         self._registry = registry = Registry(clock, limits.caller_producers)
-        self._holdings = holdings = Holdings(membership.replication, me.id)
+        self.holdings = holdings = Holdings(membership.replication, me.id)
         self.responders = responders = Responders(holdings)
         catalog.around_change = Conforming(catalog, registry, responders, store, me.id).around_change
 
@@ -105,6 +105,7 @@ class Engine:
         self._subscriptions = subscriptions = Subscriptions(
             federation, store, limits.subscriptions, limits.caller_subscriptions
         )
+        self.spools, self.first_unread = spools, subscriptions.first_unread
         self._archivers = Archivers(federation, store)
         tables = system.SystemTables(me.name, catalog, registry, responders, subscriptions, activity)
         sources.built_in.update(tables.measures() | topology.Topology(membership).measures())
@@ -150,7 +151,7 @@ class Engine:
                 self.responders.withdraw_absent(table.id)
             if stored and stored.files + stored.log.parts and not (holding and holding.stored is not None):
                 with suppress(TemporaryError):
-                    await self._holdings.widen(table, ALWAYS)
+                    await self.holdings.widen(table, ALWAYS)
 
     def end_streams(self) -> None:
         self._subscriptions.close()
@@ -181,6 +182,9 @@ class Engine:
         if statement is None:
             statement = parse(sql) if len(sql) <= _PARSED_ON_THE_LOOP else await self._parse_long(sql)
         check_parameter_count(s.parameter_count(statement), len(call.parameters))
+        return await self.run(call, statement)
+
+    async def run(self, call: Call, statement: s.Statement) -> Outcome:
         if type(statement) is s.Insert and call.write_id is None and not call.read_only:
             return await self._publishing.insert(call, statement)  # It is safe to cancel, so needs no task.
         if isinstance(statement, s.Write):

@@ -25,7 +25,7 @@ from rgma.language.statements import Insert, InsertSelect
 from rgma.model.caller import Action, Principal
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
-from rgma.model.hidden import CALLER, PRODUCER
+from rgma.model.hidden import CALLER, PRODUCER, STORE
 from rgma.model.predicate import ALWAYS, Predicate
 from rgma.model.table import ORIGINAL_CLIENT, ORIGINAL_SERVER, Column, Name, Table
 from rgma.producer.primary import Admission
@@ -62,7 +62,7 @@ class Publishing:
         table = self.catalog.schema.stored_table(name)
         allowed = self.allowed(call.principal, table)
         producer = self.registry.renew(call.principal, call.producer, table) if call.producer else None
-        return Admission(table, producer, self.store.clock.now(), allowed)
+        return Admission(table, producer, self.store.clock.now(), allowed, call.latest)
 
     def allowed(self, principal: Principal, table: Table) -> Predicate | None:
         """Raises if the caller may insert no row, and gives None if any."""
@@ -187,6 +187,8 @@ class Publishing:
         }
         if producer:
             origin[PRODUCER.slot] = producer.id
+            if producer.store:
+                origin[STORE.slot] = producer.store
         return origin
 
 

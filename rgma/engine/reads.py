@@ -74,7 +74,7 @@ class Reads:
         self, terms: Terms, shape: str, literals: Sequence[Parameter]
     ) -> pa.RecordBatch | Query | None:
         """Answer without parsing, if this is a plain read of latest rows and its shape has been planned."""
-        if len(shape) > _LONGEST_SHAPE:
+        if len(shape) > _LONGEST_SHAPE or terms.stored_only:
             return None
         if self._shapes_of is not (mediator := self._routes.mediator) or len(self._shapes) >= _MOST_SHAPES:
             self._shapes_of, self._shapes = mediator, {}
@@ -167,7 +167,11 @@ class Reads:
         """The result, if it takes no DuckDB."""
         if spool := outcome.answer:
             return Rows(spool.schema, iter(spool), asyncio.to_thread)
-        if outcome.is_own and (batch := await self._from_view(outcome.route, terms.parameters)) is not None:
+        if (
+            outcome.is_own
+            and not terms.stored_only
+            and (batch := await self._from_view(outcome.route, terms.parameters)) is not None
+        ):
             return Rows(batch.schema, iter([batch]), asyncio.to_thread)
         return None
 

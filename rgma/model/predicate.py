@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from rgma.model.hidden import HIDDEN
 from rgma.model.table import Column, Table
 from rgma.model.values import as_text
 
@@ -24,6 +25,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "like": lambda text, pattern: _is_like(text, pattern),
     "not like": lambda text, pattern: not _is_like(text, pattern),
 }
+_HIDDEN = {column.slot: column for column in HIDDEN}
 _OPPOSITE = {"=": "<>", "<": ">=", ">": "<=", "like": "not like"}
 _OPPOSITE |= {opposite: op for op, opposite in _OPPOSITE.items()}
 
@@ -143,7 +145,9 @@ def from_json(tree: list[Any], table: Table, *, by_slot: bool = False) -> Predic
     op, *operands = tree
     if op in ("and", "or"):
         return (And if op == "and" else Or)(tuple(from_json(p, table, by_slot=by_slot) for p in operands))
-    column = table.readable.get(operands[0]) if by_slot else table.column(operands[0])
+    column = (
+        (table.by_slot.get(operands[0]) or _HIDDEN.get(operands[0])) if by_slot else table.column(operands[0])
+    )
     if column is None:
         return ALWAYS
     values = [text if op.endswith("like") else column.coerce(text) for text in operands[1:]]

@@ -14,8 +14,8 @@ from rgma.language.mask import mask
 from rgma.model.clock import MINUTE
 from rgma.model.errors import PermanentError, RgmaError, quoted
 from rgma.model.predicate import Predicate, columns_of, matches
-from rgma.model.table import Column, Table
-from rgma.model.values import as_text
+from rgma.model.table import LRT, Column, Table
+from rgma.model.values import MICROSECOND_RANGE, as_text
 from rgma.store.chunk import Chunk
 from rgma.store.commit import Row
 from rgma.store.versions import as_stamp, stamps, values_of
@@ -31,13 +31,14 @@ class Admission:
     producer: Producer | None
     now: int
     allowed: Predicate | None = None  # By the caller's rules, if not every row.
+    latest: int | None = None  # Gives each row an expiry, this long after its timestamp.
 
     def rows(self, rows: list[Row]) -> list[Row]:
         table, slot = self.table, self.table.stamp.slot
         horizon = as_stamp(self.now + _FURTHEST_AHEAD, table) if table.key else None
         for number, row in enumerate(rows):
             if (stamp := row.get(slot)) is None:
-                if table.time:
+                if table.time or self.latest:
                     row[slot] = as_stamp(self.now, table)
                 else:
                     row.pop(slot, None)
@@ -47,6 +48,8 @@ class Admission:
                 self._refuse_undeclared(self.producer, row, number)
             if self.allowed and not matches(self.allowed, row):
                 self._refuse_forbidden(number)
+            if self.latest:
+                row[LRT.slot] = min(row[slot] // as_stamp(1, table) + self.latest, MICROSECOND_RANGE[-1])
         return rows
 
     def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -58,7 +61,12 @@ class Admission:
             except RgmaError as error:
                 raise error.shifted(done) from None
             done += len(batch)
-            yield batch
+            yield self._with_expiry(batch, self.latest) if self.latest else batch
+
+    def _with_expiry(self, batch: pa.RecordBatch, latest: int) -> pa.RecordBatch:
+        times = stamps(Chunk(batch, {}), self.table) // as_stamp(1, self.table)
+        expiries = np.minimum(times + latest, MICROSECOND_RANGE[-1])
+        return batch.append_column(LRT.slot, pa.array(expiries, arrow_type(LRT.type)))
 
     def _stamped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         stamp = self.table.stamp
@@ -66,7 +74,7 @@ class Admission:
         index = batch.schema.get_field_index(stamp.slot)
         if index >= 0 and batch.column(index).null_count:
             return batch.set_column(index, stamp.slot, batch.column(index).fill_null(now))
-        if index < 0 and self.table.time:
+        if index < 0 and (self.table.time or self.latest):
             return batch.append_column(stamp.slot, pa.repeat(now, len(batch)))
         return batch
 

@@ -40,6 +40,8 @@ CREATE TABLE IF NOT EXISTS tail (log TEXT, position INTEGER, constants BLOB, che
 CREATE TABLE IF NOT EXISTS progress (
     log TEXT, source TEXT, state BLOB, PRIMARY KEY (log, source)
 ) WITHOUT ROWID;
+-- What a door keeps over a restart.
+CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, note BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS writers (
     caller TEXT, writer TEXT, number INTEGER, digest BLOB, reply BLOB, written INTEGER,
     PRIMARY KEY (caller, writer)
@@ -129,6 +131,12 @@ class Journal:
     def progress(self, log: str) -> dict[str, bytes]:
         return dict(self._reader.execute("SELECT source, state FROM progress WHERE log = ?", [log]))
 
+    def notes(self, prefix: str) -> list[bytes]:
+        return [
+            note
+            for (note,) in self._reader.execute("SELECT note FROM notes WHERE instr(key, ?) = 1", [prefix])
+        ]
+
     def last_receipt(self, caller: str, writer: str) -> Receipt | None:
         row = self._reader.execute(
             "SELECT number, digest, reply FROM writers WHERE caller = ? AND writer = ?", [caller, writer]
@@ -157,6 +165,12 @@ def remove_log(log: str) -> list[Change]:
 
 def set_progress(log: str, source: str, state: bytes) -> Change:
     return Change("INSERT OR REPLACE INTO progress VALUES (?, ?, ?)", [log, source, state])
+
+
+def set_note(key: str, note: bytes | None) -> Change:
+    if note is None:
+        return Change("DELETE FROM notes WHERE key = ?", [key])
+    return Change("INSERT OR REPLACE INTO notes VALUES (?, ?)", [key, note])
 
 
 def set_bounds(log: str, start: int, reached: int, arrival: int) -> Change:

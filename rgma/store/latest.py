@@ -1,4 +1,4 @@
-"""The latest row of each key.
+"""The latest row of each key, in each store.
 
 The view follows its log at a cursor of its own, and catches up when someone reads it. It is one
 chunk in memory. When that outgrows its budget it spills to a sorted file and starts afresh, so a
@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rgma.model.hidden import STORE
 from rgma.model.table import Table
 from rgma.store import journal
 from rgma.store.cache import WindowCache
@@ -68,6 +69,7 @@ class LatestView:
         # For look-ups: the rows that arrived after `state`, by key.
         self._recent: dict[Key, list[Found]] = {}
         self._recent_end = end
+        log.has_stores |= any(file.has(STORE.slot) for file in files)
 
     @property
     def backlog(self) -> int:

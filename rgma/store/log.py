@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from rgma.model.errors import PermanentError
-from rgma.model.hidden import log_number
+from rgma.model.hidden import STORE, log_number
 from rgma.model.table import Table
 from rgma.store import journal
 from rgma.store.chunk import Chunk, concat
@@ -33,6 +33,7 @@ class Log:
         self.end = record.reached  # The position of the next row.
         self.last_arrival = record.arrival
         self.dropped = False
+        self.has_stores = False  # Some rows have, or had, a store and an expiry of their own.
         self.rewriting = asyncio.Lock()  # Held to replace parts; appends do not wait for it.
         self.watchers: set[Callable[[], None]] = set()
         self.followers: dict[str, int] = {}  # How far each archive and roll-up of it has got, for good.
@@ -58,6 +59,7 @@ class Log:
 
     def append(self, part: Part) -> None:
         self.parts.append(part)
+        self.has_stores = self.has_stores or part.has(STORE.slot)
         self.end = max(self.end, part.extent.end)
         self.last_arrival = max(self.last_arrival, part.extent.last_arrival)
         is_scrap = isinstance(part, Tail) and len(part) < _SCRAP_ROWS

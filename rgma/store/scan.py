@@ -7,8 +7,8 @@ from typing import Protocol
 import pyarrow as pa
 
 from rgma.language.literals import identifier, text_literal, typed_literal
-from rgma.model.hidden import ARRIVAL, ORIGIN_POSITION, POSITION, VERSION
-from rgma.model.table import Column, Table
+from rgma.model.hidden import ARRIVAL, ORIGIN_POSITION, POSITION, STORE, VERSION
+from rgma.model.table import LRT, Column, Table
 from rgma.store.chunk import Chunk
 from rgma.store.parts import Part, Tail
 from rgma.store.segment import Segment
@@ -101,6 +101,32 @@ class Scans:
             SELECT * EXCLUDE (v) FROM b ANTI JOIN r ON {same_key} AND r.v > b.v UNION ALL
             SELECT * EXCLUDE (v) FROM r ANTI JOIN b ON {same_key} AND b.v >= r.v
         """
+
+    def newest_of_each_store(
+        self, parts: Sequence[Part], unique: int, table: Table, columns: Sequence[Column], where: str = ""
+    ) -> str:
+        """As `newest`, for each key in each store."""
+        keys = [table.by_slot[slot] for slot in table.key]
+        columns = list(dict.fromkeys([*columns, *keys, table.stamp, *VERSION, ARRIVAL, POSITION, STORE, LRT]))
+        rows = self.rows(parts, columns, where)
+        is_unique = len(parts) <= min(unique, 1)
+        return rows if is_unique else newest_sql(rows, [*table.key, STORE.slot], version_sql(table))
+
+    def newest_unexpired(
+        self,
+        parts: Sequence[Part],
+        unique: int,
+        table: Table,
+        columns: Sequence[Column],
+        where: str,
+        now: int,
+    ) -> str:
+        """As `newest`, among the stores whose row of the key is not past its own expiry."""
+        if not any(part.has(STORE.slot) for part in parts):
+            return self.newest(parts, unique, table, columns, where)
+        rows = self.newest_of_each_store(parts, unique, table, columns, where)
+        is_expired = f"{LRT.slot} <= {typed_literal(now, LRT.type)}"
+        return newest_sql(f"FROM ({rows}) WHERE ({is_expired}) IS NOT TRUE", table.key, version_sql(table))
 
 
 def newest_sql(rows: str, key: Sequence[str], version: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from rgma.language.literals import typed_literal
-from rgma.model.hidden import HIDDEN, POSITION
+from rgma.model.hidden import HIDDEN, POSITION, STORE
 from rgma.model.table import Table
 from rgma.store.chunk import Chunk
 from rgma.store.duck import Duck
@@ -32,7 +32,8 @@ def merge_spilled(
     columns = [*table.columns, *hidden]
     scans = Scans()
     wanted = ", ".join(column.slot for column in columns)
-    sql = f"SELECT {wanted} FROM ({scans.newest(files, len(files), table, columns)})"
+    newest = scans.newest_of_each_store if STORE in hidden else scans.newest
+    sql = f"SELECT {wanted} FROM ({newest(files, len(files), table, columns)})"
     if table.latest is not None:
         floor = as_stamp(now - table.latest, table)
         sql += f" WHERE {table.stamp.slot} > {typed_literal(floor, table.stamp.type)}"

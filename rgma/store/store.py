@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.predicate import ALWAYS, Predicate
 from rgma.model.storage import disk_errors, sync_folder
 from rgma.model.table import Table
 from rgma.store import journal
@@ -55,6 +56,8 @@ class Store:
         self.cache = WindowCache(2 * WINDOW_BYTES)
         self.tables: dict[str, StoredTable] = {}
         self.upkeep = Upkeep(self.tables, self.journal, self.cache, clock)
+        # Which rows of a log that has stores count, as latest rows or else as history.
+        self.shown: Callable[[Table, bool], Predicate] = lambda table, as_latest: ALWAYS
         self._committer = Committer(self.journal, clock)
         self._latest_budget = int(latest_memory_mb * 2**20)
 

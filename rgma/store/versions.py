@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rgma.bulk.types import arrow_type
-from rgma.model.hidden import ORIGIN, ORIGIN_POSITION, OWN, TOMBSTONE, value_sql
+from rgma.model.hidden import ORIGIN, ORIGIN_POSITION, OWN, STORE, TOMBSTONE, value_sql
 from rgma.model.table import Column, Table
 from rgma.model.types import Kind
 from rgma.model.values import MICROSECOND_RANGE, NANOSECOND_RANGE
@@ -74,10 +74,13 @@ def unexpired(latest: Chunk, table: Table, now: int) -> Chunk:
 
 
 def newest_per_key(chunk: Chunk, table: Table) -> Chunk:
-    """The latest version of each key, with the keys in the order of their first rows."""
+    """The latest version of each key in each store, with the keys in the order of their first rows."""
     if not len(chunk):
         return chunk
-    codes, keys = _key_codes([chunk.column(slot, arrow_type(table.by_slot[slot].type)) for slot in table.key])
+    columns = [chunk.column(slot, arrow_type(table.by_slot[slot].type)) for slot in table.key]
+    if chunk.varies(STORE.slot):
+        columns.append(chunk.column(STORE.slot, pa.string()).fill_null(""))
+    codes, keys = _key_codes(columns)
     if keys == len(chunk):
         return chunk
     rows = np.arange(len(chunk))

@@ -58,6 +58,11 @@ class View:
     rollup: Rollup | None = None
     creator: Principal | None = None  # It reads what is under it with this caller's rights.
 
+    @property
+    def has_history(self) -> bool:
+        """R-GMA 6's views only pick columns of one table, and can be read in every way that it can."""
+        return self.creator is not None and self.creator.needs_data_rules
+
 
 @dataclass(frozen=True)
 class Archive:

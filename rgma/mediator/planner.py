@@ -114,12 +114,15 @@ class _Planner:
             if (reference := _reference(node)) is None:
                 continue
             name, is_history, interval = reference
-            found = self._schema.stored_table(name) if is_history else self._schema.relation(name)
+            found = self._schema.relation(name)
+            if is_history and not (isinstance(found, View) and found.has_history):
+                self._schema.stored_table(name)
             self._reads.add(found.name.folded)
             names[id(node)] = found.name.folded
             rights, allowed = self._guard(found, within, is_target=node is self._target_node)
             if isinstance(found, View):
-                cte = self._view(found, within, allowed, is_target=node is self._target_node)
+                history = node if is_history else None
+                cte = self._view(found, within, allowed, history, is_target=node is self._target_node)
             else:
                 is_latest = bool(found.key) and not is_history
                 mode = Mode.ON_DEMAND if found.on_demand else Mode.LATEST if is_latest else Mode.HISTORY
@@ -185,7 +188,16 @@ class _Planner:
             self._add_cte(source, f"{source.mode}({source.table.name})", query, ())
         return self._cte_names[source]
 
-    def _view(self, view: View, within: tuple[View, ...], allowed: Predicate, *, is_target: bool) -> str:
+    def _view(
+        self,
+        view: View,
+        within: tuple[View, ...],
+        allowed: Predicate,
+        history: Node | None,
+        *,
+        is_target: bool,
+    ) -> str:
+        """`history` is the call of that function, if the view is named in one."""
         name = view.name.folded
         if view in within or len(within) >= MOST_VIEW_DEPTH:
             raise PermanentError(
@@ -195,8 +207,13 @@ class _Planner:
         updates = (
             view.rollup.updates if view.rollup and is_target and self._target_mode is Mode.STREAM else None
         )
-        if (key := (updates or name, allowed)) not in self._cte_names:
+        is_followed = view.has_history and is_target and self._target_mode is Mode.STREAM
+        if (key := (updates or name, allowed, history and id(history), is_followed)) not in self._cte_names:
             query = tree.parse_query(updates or view.sql)
+            if history:
+                query["from_table"] = _history_of(query["from_table"], history)
+            if is_followed:
+                self._target_node = query["from_table"]
             if updates:  # Its one subquery reads the stream.
                 self._target_node = next(tree.table_references(query["where_clause"]))
             _keep_column_names(query)
@@ -243,6 +260,13 @@ def _reference(node: Node) -> tuple[Name, bool, Node | None] | None:
     ):
         raise PermanentError("invalid_statement", "Write history(table), or history(table, INTERVAL 1 HOUR).")
     return _name(table["column_names"]), True, interval
+
+
+def _history_of(table: Node, call: Node) -> Node:
+    """The call of history(), on another table."""
+    call = deepcopy(call) | {key: table[key] for key in ("alias", "sample", "column_name_alias")}
+    call["function"]["arguments"][0]["expression"]["column_names"] = table["qualified_name"]["path"]
+    return call
 
 
 def _table_sql(table: Table, is_history: bool, interval: Node | None) -> str:

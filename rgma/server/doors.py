@@ -22,9 +22,11 @@ from rgma.model.cursor import Cursor
 from rgma.model.errors import PermanentError, RgmaError, quoted
 from rgma.model.formats import Format
 from rgma.model.table import Name
+from rgma.rgma6.servlets import Servlets
 from rgma.server import links, options
 from rgma.server.bodies import Bodies, digest_for
 from rgma.server.replies import error_reply, json_reply, reply_with, send_requests
+from rgma.server.rgma6_door import Rgma6Door
 from rgma.server.signin import SignIn
 
 T = TypeVar("T")
@@ -67,12 +69,13 @@ def _decoded(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
 
 
 class Doors:
-    def __init__(self, engine: Engine, sign_in: SignIn, about: dict[str, Any]) -> None:
+    def __init__(self, engine: Engine, sign_in: SignIn, about: dict[str, Any], servlets: Servlets) -> None:
         self._engine = engine
         self._sign_in = sign_in
         self._about = about
         self._bodies = Bodies(engine.store.scratch)
         self._statement_bytes = megabytes(engine.limits.statement_mb)
+        rgma6 = Rgma6Door(servlets, self._bodies, self._statement_bytes).handle
         # By the path's first part. One that ends in a slash takes a name after it.
         self.routes: dict[str, dict[str, Door]] = {
             "sql": {"GET": self._sql, "POST": self._sql},
@@ -81,6 +84,7 @@ class Doors:
             "on-demand/": {"POST": self._on_demand},
             "answers/": {"POST": self._answer},
             "nodes/": {"DELETE": self._forget},
+            "R-GMA/": {"GET": rgma6, "POST": rgma6},
         }
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:

@@ -19,6 +19,7 @@ from rgma.engine.engine import Engine
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
 from rgma.model.storage import disk_errors, write_private
+from rgma.rgma6.servlets import Servlets
 from rgma.server import links
 from rgma.server.doors import Doors
 from rgma.server.folder import Memory, claimed, marker_of, recall, remember, token_in
@@ -26,7 +27,7 @@ from rgma.server.settings import Settings
 from rgma.server.signin import SignIn
 
 _GRACE_SECONDS = 2
-_LONGEST_URL = 1 << 20
+_LONGEST_URL = 4 << 20  # R-GMA 6's clients put a megabyte of inserts there, percent-encoded.
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 stack.push_async_callback(engine.close)
                 may_be_restored = memory.marker != marker_of(folder)
                 await engine.open(may_be_restored=may_be_restored)
+                servlets = Servlets(engine, settings.rgma6)
                 await engine.join()
                 # Until it has met the keeper, a restored folder may yet learn of tables that it once had.
                 marker = marker_of(folder) if engine.membership.has_met_keeper else memory.marker
@@ -68,7 +70,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 "corrupt", f"Cannot open {folder}: {error}. Restore it from a backup."
             ) from None
         about = {"status": "ok", "name": settings.name, "site": settings.site}
-        doors, recovered = Doors(engine, sign_in, about), asyncio.Event()
+        doors, recovered = Doors(engine, sign_in, about, servlets), asyncio.Event()
 
         async def peers_first(request: web.BaseRequest) -> web.StreamResponse:
             if request.path != "/peer":
@@ -87,6 +89,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.push_async_callback(engine.leave)
+        await stack.enter_async_context(servlets.running())
         await web.SockSite(runner, listener, backlog=4096).start()
         if may_be_restored:
             await engine.membership.recover()

@@ -20,6 +20,7 @@ from rgma.model.gaps import Gaps
 from rgma.model.table import TIMESTAMP
 from rgma.model.values import as_text
 from rgma.producer.responders import Responder
+from rgma.rgma6.replies import failure
 
 _CELLS_ON_THE_LOOP = 1024
 _BYTES_AT_A_TIME = 8 << 20
@@ -55,6 +56,7 @@ class _Head:
 
 
 _JSON = _Head({"Content-Type": Format.JSON.media_type})
+RGMA6_REPLY = _Head({"Content-Type": "text/xml; charset=UTF-8", "Cache-Control": "no-store"})
 _ROWS = {
     format: _Head({"Content-Type": content_type, "Rgma-Missing": "[]", "Rgma-As-Of": "{}"})
     for format, content_type in _CONTENT_TYPES.items()
@@ -69,6 +71,8 @@ def error_reply(request: web.BaseRequest, error: RgmaError) -> web.Response:
     if request.writer.output_size and request.transport:
         # The status has gone. Only a broken connection tells every client that the reply is not whole.
         request.transport.abort()
+    if request.raw_path.startswith("/R-GMA/"):  # Its clients read errors only from a 200.
+        return web.Response(body=failure(error), headers=RGMA6_REPLY.headers)
     # A message may quote bytes of a header that were not UTF-8.
     body = error.to_json()
     body["error"]["message"] = body["error"]["message"].encode(errors="replace").decode()

@@ -11,6 +11,7 @@ import msgspec
 from rgma.client.local import default_data_dir
 from rgma.engine.limits import Limits
 from rgma.model.errors import PermanentError, quoted
+from rgma.rgma6.settings import Rgma6Settings
 
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 NodeName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._-]{1,255}\Z")]
@@ -27,6 +28,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     outbound_only: bool = False
     advertise: Url | None = None
     limits: Limits = Limits()
+    rgma6: Rgma6Settings = Rgma6Settings()
 
     @property
     def folder(self) -> Path:

@@ -1,0 +1,88 @@
+"""The XML that old clients read.
+
+It is written as text: their parsers know only five entities, and an XML library would also write
+numeric references.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rgma.bulk.buffers import bytes_outside, contents
+from rgma.bulk.cells import Escapes, Part, enclosed, is_numeric, join, texts
+from rgma.model.errors import RgmaError
+
+Cell = str | int | bool | None
+
+OK = b"<r><v>OK</v><e/></r>"
+UNKNOWN_RESOURCE = b"<u/>"
+
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;"}
+_CONTROLS = [chr(code) for code in range(32) if chr(code) not in "\t\r\n"]
+_NOT_CHARACTERS = "\ufffe\uffff"
+_IN_TEXT = str.maketrans(_ENTITIES | dict.fromkeys([*_CONTROLS, *_NOT_CHARACTERS], ""))
+_IN_ARRAYS = Escapes(_ENTITIES | dict.fromkeys(_CONTROLS, ""))
+_NOT_THEIR_LAST_BYTE = bytes(range(256)).translate(None, b"\xbe\xbf")
+
+
+def value(cell: Cell) -> bytes:
+    return b"<r>%b<e/></r>" % _cell(cell)
+
+
+def table(rows: Iterable[Sequence[Cell]], columns: int) -> bytes:
+    written = [b"".join(map(_cell, row)) for row in rows]
+    return tuple_set(b"".join(written), len(written), columns, is_last=True)
+
+
+def tuple_set(cells: bytes, rows: int, columns: int, *, is_last: bool, warning: str = "") -> bytes:
+    attributes = b' m="%b"' % _escaped(warning) if warning else b""
+    attributes += b"" if columns == 1 else b' c="%d"' % columns
+    attributes += b"" if rows == 1 else b' r="%d"' % rows
+    return b"<r%b>%b%b</r>" % (attributes, b"<e/>" if is_last else b"", cells)
+
+
+def failure(error: RgmaError, succeeded: int = 0) -> bytes:
+    return b'<%b o="%d" m="%b"/>' % (b"t" if error.retry else b"p", succeeded, _escaped(error.message))
+
+
+def _escaped(text: str) -> bytes:
+    return text.translate(_IN_TEXT).encode(errors="replace")
+
+
+def _cell(cell: Cell) -> bytes:
+    if cell is None:
+        return b"<n/>"
+    return b"<v>%b</v>" % _escaped(str(cell).lower() if isinstance(cell, bool) else str(cell))
+
+
+def written_rows(batch: pa.RecordBatch) -> pa.Array:
+    """The cells of each row, as one text."""
+    return join(part for column in zip(batch.columns, batch.schema, strict=True) for part in _cells(*column))
+
+
+def joined(rows: Iterable[pa.Array]) -> bytes:
+    return b"".join(map(contents, rows))
+
+
+def _cells(array: pa.Array, field: pa.Field) -> list[Part]:
+    if pa.types.is_timestamp(array.type):
+        cells = _as_jdbc_timestamps(
+            texts(array.view(plain := pa.timestamp(array.type.unit)), field.with_type(plain))
+        )
+    elif is_numeric(array.type) or pa.types.is_temporal(array.type):
+        cells = texts(array, field)
+    else:
+        cells = _IN_ARRAYS.apply(texts(array, field))
+        if bytes_outside(cells, _NOT_THEIR_LAST_BYTE):
+            cells = pc.replace_substring_regex(cells, f"[{_NOT_CHARACTERS}]", "")
+    return enclosed("<v>", cells, "</v>", "<n/>")
+
+
+def _as_jdbc_timestamps(iso: pa.Array) -> pa.Array:
+    """A space for the T, and always a fraction, with no spare zeros."""
+    spaced = pc.replace_substring(iso, "T", " ")
+    is_whole = pc.equal(pc.binary_length(spaced), len("2010-05-01 12:00:00"))
+    if not is_whole.false_count:
+        return join([spaced, ".0"])
+    return pc.if_else(is_whole, join([spaced, ".0"]), pc.ascii_rtrim(spaced, "0"))

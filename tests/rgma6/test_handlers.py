@@ -1,0 +1,132 @@
+"""On-demand producers, against handlers on loopback."""
+
+import re
+import shutil
+import socketserver
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager
+
+import pytest
+from harness import Federation
+from old_client import ON_DEMAND, OldClient
+
+ROWS = [{"id": "1", "note": "a &amp; b"}, {"id": "2", "note": None}, {"id": "3", "note": "secret"}]
+TYPES = {"id": 4, "note": 12}
+
+
+def response(inside):
+    return f'<?xml version="1.0"?>\n<edg:XMLResponse>{inside}</edg:XMLResponse>\n'
+
+
+def rows_in_chunks(select):
+    listed, table = re.match(r"SELECT (.*) FROM (\S+)", select).groups()
+    names = listed.split(", ")
+    metadata = "".join(f"<name>{n}</name><type>{TYPES[n]}</type><table>{table}</table>" for n in names)
+    for row in ROWS:
+        cells = "".join(f"<col>{row[n]}</col>" if row[n] else '<col isNull="true"/>' for n in names)
+        end = str(row is ROWS[-1]).lower()
+        yield response(
+            f'<XMLResultSet endOfResults="{end}"><metadata>{metadata}</metadata>'
+            f"<row>{cells}</row></XMLResultSet>"
+        )
+
+
+@contextmanager
+def handler(reply=rows_in_chunks, tls=None, host="127.0.0.1"):
+    """Gives the parameters that create its producer, and the lines that it has been sent."""
+    asked = []
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            asked.append(self.rfile.readline().decode())
+            self.wfile.write("".join(reply(asked[-1].partition(";")[0])).encode())
+
+    with socketserver.TCPServer((host, 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield {"hostName": host, "port": server.server_address[1]}, asked
+        finally:
+            server.shutdown()
+
+
+def test_a_static_query_goes_to_the_handler_as_written(old, node):
+    table = old.table()
+    old.producer(table).insert(table, "(9, 'stored')")
+    with handler() as (address, asked):
+        producer = old.producer(table, ON_DEMAND, **address)
+        select = f"SELECT note FROM default.{table} WHERE id > 0"
+        answer = old.query(select, "static")
+        assert (answer.rows, answer.message, asked) == (
+            [["a & b"], [None], ["secret"]],
+            "",
+            [f"{select};1000\n"],
+        )
+        assert old.rows(f"SELECT id FROM default.{table}") == [["9"]] and len(asked) == 1
+        assert node.rows(f"SELECT id FROM {table} ORDER BY id") == [[1], [2], [3], [9]]
+        assert [row[0] for row in old.rows(f"SELECT * FROM default.{table} WHERE id > 1", "static")] == [
+            "2",
+            "3",
+        ]
+        assert [row[2:7] for row in old.registry(table) if row[1] == producer.id] == [
+            ["false", "false", "true", "false", "false"]
+        ]
+        producer.call("close")
+        assert old.rows(select, "static") == []
+
+
+def test_rows_that_break_the_predicate_or_a_rule_are_dropped(old):
+    open, guarded = old.table(), old.table(rules=["WHERE id > 1::W", "WHERE note = 'secret'::R"])
+    with handler() as (address, _):
+        old.producer(open, ON_DEMAND, "WHERE id = 2", **address)
+        old.producer(guarded, ON_DEMAND, **address)
+        for table, id in ((open, "2"), (guarded, "3")):
+            answer = old.query(f"SELECT id FROM default.{table}", "static")
+            assert answer.rows == [[id]] and "broke its predicate" in answer.message
+
+
+@pytest.mark.parametrize(
+    ("reply", "warning"),
+    [
+        (lambda _: response("<XMLException><message>no tape</message></XMLException>"), "failed: no tape"),
+        (lambda select: rows_in_chunks(select.replace("id", "note")), "column names"),
+        (lambda select: list(rows_in_chunks(select))[:1], "hung up"),
+        (lambda select: "".join(rows_in_chunks(select)).replace("<col>2", "<col>two"), "bad value"),
+        (lambda _: response("<XMLResultSet><row></XMLResultSet>"), "malformed"),
+    ],
+)
+def test_a_handlers_fault_is_a_warning(old, node, reply, warning):
+    table = old.table()
+    with handler(reply) as (address, _):
+        old.producer(table, ON_DEMAND, **address)
+        answer = old.query(f"SELECT id FROM default.{table}", "static")
+        assert answer.rows == [] and warning in answer.message
+        assert warning in node.post(f"FROM {table}").error["message"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="It takes openssl to make a certificate.")
+def test_a_handler_may_speak_tls(old, tmp_path):
+    pem, table = tmp_path / "handler.pem", old.table()
+    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=handler"
+    subprocess.run(
+        ["openssl", "req", *options.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    with handler(tls=tls) as (address, _):
+        old.producer(table, ON_DEMAND, **address)
+        assert old.rows(f"SELECT id FROM default.{table}", "static") == [["1"], ["2"], ["3"]]
+
+
+def test_another_address_needs_the_configurations_leave(tmp_path):
+    with Federation(tmp_path) as nodes, handler(host="127.0.0.2") as (address, asked):
+        strict = OldClient(nodes.add("strict"))
+        lenient = OldClient(nodes.add("lenient", config='[rgma6]\nhandler_hosts = ["127.0.0.2/32"]'))
+        refusal = strict.call(f"{ON_DEMAND}/createOnDemandProducer", **address)
+        assert refusal.tag == "p" and "handler_hosts" in refusal.message and not asked
+        table = strict.table()
+        lenient.producer(table, ON_DEMAND, **address)
+        assert strict.rows(f"SELECT id FROM default.{table}", "static") == [["1"], ["2"], ["3"]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadtests.lab import Lab
-from loadtests.measures import federation, footprint, reads, streams, writes
+from loadtests.measures import federation, footprint, reads, rgma6, streams, writes
 from loadtests.systems.base import System
 from loadtests.systems.clickhouse import ClickHouse
 from loadtests.systems.grids import Grid, PostgresGrid
@@ -46,6 +46,12 @@ ROWS = [
         writes.insert_1, A_SECOND, at_least(0.5), Postgres),
     Row("producer", "producer.insert(dict), against insert-64",
         writes.producer, A_SECOND, at_least(30), Postgres, peer_measure=writes.insert_64),
+    Row("xml-insert", "R-GMA 6 lists of 1,000 inserts, against insert-text",
+        rgma6.insert, ROWS_A_SECOND, at_least(0.5), Node, writes.insert_text),
+    Row("xml-insert-1", "R-GMA 6 single inserts, against one-row INSERT",
+        rgma6.insert_singly, A_SECOND, at_least(0.5), Node, writes.insert_1),
+    Row("xml-pop", "R-GMA 6 pops of history, against JSON from /sql",
+        rgma6.pop, ROWS_A_SECOND, at_least(0.5), Node, rgma6.read_json),
     Row("lookup", "Latest row of one key, 16 connections",
         reads.lookup, A_SECOND, at_least(0.5), Postgres, every_shape=True),
     Row("latest-all", "Latest rows of all keys, as Arrow",

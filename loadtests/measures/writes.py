@@ -48,7 +48,7 @@ def _bulk(lab: Lab, system: type[System], *, keyed: bool, merge: bool) -> float:
 
 def insert_text(lab: Lab, system: type[Server]) -> float:
     """One connection. The first statement is the warm-up."""
-    rows = _a_tenth(lab)
+    rows = a_tenth(lab)
     tuples = sql_tuples(rows)
     db = lab.fresh(system)
     statements = [db.insert(tuples[n : n + STATEMENT_ROWS]) for n in range(0, len(tuples), STATEMENT_ROWS)]
@@ -81,7 +81,7 @@ def _one_row_inserts(lab: Lab, system: type[Server], connections: int) -> float:
 
 
 def producer(lab: Lab, system: type[Node]) -> float:
-    rows = _a_tenth(lab)
+    rows = a_tenth(lab)
     dicts = rows.to_pylist()
     node = lab.fresh(system)
     with rgma.connect(node.url, token=node.token) as db, db.producer("load") as publisher:
@@ -115,6 +115,6 @@ def expect_stored(db: System, rows: pa.Table, before: int = 0) -> None:
         expect("Keys stored", db.count(db.latest), pc.count_distinct(rows["host"]).as_py())
 
 
-def _a_tenth(lab: Lab) -> pa.Table:
+def a_tenth(lab: Lab) -> pa.Table:
     """For the routes that take a row at a time, and are that much slower."""
     return pa.table(lab.workload.batch(0, max(STATEMENT_ROWS, lab.workload.rows // 10)))

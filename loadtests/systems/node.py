@@ -83,6 +83,10 @@ class Node(Server):
         self._post(self._connection, "/bulk/load", stream, _ARROW, {"Rgma-Producer": "bench"})
         self.await_reply()
 
+    def fetch(self, path: str, body: bytes) -> bytes:
+        self._post(self._connection, path, body)
+        return _reply(self._connection).read()
+
     def merge(self) -> None:
         self.execute("CHECKPOINT")
 
@@ -127,10 +131,10 @@ class Node(Server):
         hosts = self.workload.some_hosts(_REQUESTS_A_SECOND * seconds)
         return self.drive((self.lookup(host).encode() for host in hosts), connections, seconds)
 
-    def raw_request(self, statement: bytes) -> bytes:
+    def raw_request(self, statement: bytes, path: str = "/sql") -> bytes:
         """The HTTP request that runs a statement, for clients that speak through a bare socket."""
         return (
-            f"POST /sql HTTP/1.1\r\nHost: {LOOPBACK}:{self.port}\r\n"
+            f"POST {path} HTTP/1.1\r\nHost: {LOOPBACK}:{self.port}\r\n"
             f"Authorization: Bearer {self.token}\r\nContent-Length: {len(statement)}\r\n\r\n"
         ).encode() + statement
 

@@ -41,11 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     serve.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
 
-    token = command("token", "print the owner's token")
-    token.add_argument("kind", nargs="?", choices=["join"], help="print the token that nodes join with")
-    token.add_argument(
-        "--data", type=Path, metavar="DIR", help="a node's data folder (default: your running node's)"
-    )
+    _add_token_actions(command("token", "print the owner's token, or manage others"))
 
     load = command("load", "publish files to a table, each in full or not at all")
     load.add_argument("table", metavar="TABLE")
@@ -63,6 +59,28 @@ def build_parser() -> argparse.ArgumentParser:
     forget.add_argument("name", metavar="NAME")
     forget.add_argument("--force", action="store_true", help="give up the rows that no archive has")
     return parser
+
+
+def _add_token_actions(token: argparse.ArgumentParser) -> None:
+    actions = token.add_subparsers(dest="action", metavar="ACTION")
+    join = actions.add_parser("join", help="print the token that nodes join with")
+    create = actions.add_parser("create", help="issue a token to a user, and print it")
+    create.add_argument("name", metavar="NAME")
+    create.add_argument("--group", action="append", help="a group that the user is in; may be repeated")
+    create.add_argument("--admin", action="store_true", help="make the user an admin")
+    create.add_argument("--scope", action="append", help="allow only this, such as INSERT; may be repeated")
+    create.add_argument("--expires", metavar="PERIOD", help="such as '30 days' (default: never)")
+    listing = actions.add_parser("list", help="list the tokens that have been issued")
+    revoke = actions.add_parser("revoke", help="end a token, and the streams that use it")
+    revoke.add_argument("id", metavar="ID")
+    for parser in (token, join, create, listing, revoke):
+        parser.add_argument(
+            "--data",
+            type=Path,
+            default=None if parser is token else argparse.SUPPRESS,  # Either may have it.
+            metavar="DIR",
+            help="a node's data folder (default: your running node's)",
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -149,6 +149,18 @@ def forget(node: str, force: bool) -> Request:
     return Request("DELETE", _path(f"/nodes/{quote(node, safe='')}", force=force))
 
 
+def issue_token(wanted: Mapping[str, object]) -> Request:
+    return Request("POST", "/tokens", json.dumps(wanted).encode(), _JSON)
+
+
+def list_tokens() -> Request:
+    return Request("GET", "/tokens")
+
+
+def revoke_token(id: str) -> Request:
+    return Request("DELETE", f"/tokens/{quote(id, safe='')}")
+
+
 def _path(path: str, **options: object) -> str:
     given = {k: "true" if v is True else v for k, v in options.items() if v is not None and v is not False}
     return f"{path}?{urlencode(given)}" if given else path

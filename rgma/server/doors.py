@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
+from rgma.catalog.access import Access
 from rgma.catalog.registry import Producer
 from rgma.engine.call import Call
 from rgma.engine.engine import Engine
@@ -24,6 +25,7 @@ from rgma.server import links, options
 from rgma.server.bodies import Bodies, digest_for
 from rgma.server.replies import error_reply, json_reply, reply_with, send_requests
 from rgma.server.signin import SignIn
+from rgma.server.tokens import Wanted
 
 T = TypeVar("T")
 Door = Callable[[web.BaseRequest, Principal, str], Awaitable[web.StreamResponse]]
@@ -55,6 +57,7 @@ def _json_number(text: str) -> float | Decimal:
 _STATEMENT = msgspec.json.Decoder(_Statement, float_hook=_json_number)
 _PROMISE = msgspec.json.Decoder(_Promise)
 _DECLARATION = msgspec.json.Decoder(_Declaration)
+_TOKEN = msgspec.json.Decoder(Wanted)
 
 
 def _decoded(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
@@ -79,6 +82,8 @@ class Doors:
             "on-demand/": {"POST": self._on_demand},
             "answers/": {"POST": self._answer},
             "nodes/": {"DELETE": self._forget},
+            "tokens": {"GET": self._tokens, "POST": self._issue},
+            "tokens/": {"DELETE": self._revoke},
         }
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -89,7 +94,7 @@ class Doors:
             if first == "peer" and not slash:
                 self._sign_in.check_peer(request)
                 return await links.accept(request, self._engine.membership.network)
-            principal = self._sign_in.principal(request)
+            principal = await self._sign_in.principal(request)
             if (methods := self.routes.get(first + slash)) is None:
                 raise PermanentError("not_found", f"There is no {quoted(request.path)}. Send SQL to /sql.")
             if (door := methods.get(request.method)) is None:
@@ -187,6 +192,22 @@ class Doors:
     async def _forget(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
         options.check_known(request, ("force",))
         return json_reply(await self._engine.forget(principal, name, force=options.flag(request, "force")))
+
+    async def _tokens(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
+        Access(self._engine.catalog.schema, principal).require_admin("list tokens")
+        return json_reply({"tokens": [token.to_json() for token in self._sign_in.tokens.listed()]})
+
+    async def _issue(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
+        Access(self._engine.catalog.schema, principal).require_admin("issue tokens")
+        body = await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+        token, secret = self._sign_in.tokens.issue(principal, _decoded(_TOKEN, body))
+        return json_reply(token.to_json() | {"token": secret})
+
+    async def _revoke(self, request: web.BaseRequest, principal: Principal, id: str) -> web.StreamResponse:
+        Access(self._engine.catalog.schema, principal).require_admin("revoke tokens")
+        token = self._sign_in.tokens.revoke(principal, id)
+        self._sign_in.watch.sweep()
+        return json_reply(token.to_json())
 
 
 def _described(producer: Producer) -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 import asyncio
 import ipaddress
+import logging
 import os
 import socket
 import sqlite3
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from rgma.catalog import directory
 from rgma.catalog.membership import Identity
 from rgma.client.local import announce, join_token_path, owner_token_path
 from rgma.engine.engine import Engine
+from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
 from rgma.model.storage import disk_errors, write_private
@@ -24,9 +26,12 @@ from rgma.server.doors import Doors
 from rgma.server.folder import Memory, claimed, marker_of, recall, remember, token_in
 from rgma.server.settings import Settings
 from rgma.server.signin import SignIn
+from rgma.server.tokens import Token, Tokens
 
 _GRACE_SECONDS = 2
 _LONGEST_URL = 1 << 20
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,9 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
             with disk_errors():
                 memory, given = recall(folder), os.environ.get("RGMA_JOIN_TOKEN", "").strip()
                 join_token = given or token_in(join_token_path(folder))
-                sign_in = SignIn(token_in(owner_token_path(folder)), join_token, is_open=not settings.auth)
+                tokens = stack.enter_context(closing(Tokens(folder, clock, _token_changed)))
+                owner_token = token_in(owner_token_path(folder))
+                sign_in = SignIn(owner_token, join_token, tokens, clock, is_open=not settings.auth)
                 identity = _identity(settings, memory, listener)
                 dialler = links.Dialler(join_token, through_proxy=settings.outbound_only)
                 stack.push_async_callback(dialler.close)
@@ -81,6 +88,10 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         url = _url(listener)
         stack.enter_context(announce(url, folder))
         yield Node(url, engine)
+
+
+def _token_changed(by: Principal, change: str, token: Token) -> None:
+    logger.info("%s: %s token %s of %s", by.name, change, token.id, token.name)
 
 
 def _identity(settings: Settings, memory: Memory, listener: socket.socket) -> Identity:

@@ -1,45 +1,60 @@
 """Who is calling."""
 
-import hmac
 import ipaddress
 from collections.abc import Mapping
-from functools import lru_cache
 
 from aiohttp import web
 from yarl import URL
 
 from rgma.model.caller import Principal
+from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
+from rgma.server.credentials import OWNER, Credential, Watch, principal_at, unauthenticated
+from rgma.server.tokens import Tokens, digest_of
 
-OWNER = "owner"
+_OWNER = Credential(OWNER, is_admin=True)
+_HOW_TO_GET_ONE = "`rgma token` prints the owner's, and `rgma token create` makes others"
 
 
 class SignIn:
-    def __init__(self, owner_token: str, join_token: str, *, is_open: bool) -> None:
+    def __init__(
+        self, owner_token: str, join_token: str, tokens: Tokens, clock: Clock, *, is_open: bool
+    ) -> None:
         """If it `is_open`, every caller is the owner, and any node may join."""
-        self._owner_token, self._join_token = owner_token.encode(), join_token.encode()
+        self.tokens = tokens
+        self.watch = Watch(clock)
+        self._owner_digest, self._join_digest = digest_of(owner_token), digest_of(join_token)
         self._is_open = is_open
 
-    def principal(self, request: web.BaseRequest) -> Principal:
-        self._check(request, self._owner_token, "`rgma token` prints the owner's")
-        return _owner_at(request.remote or "")
+    async def principal(self, request: web.BaseRequest) -> Principal:
+        """Call it in the request's own task, which is cancelled when the caller's credential ends."""
+        if self._is_open:
+            _refuse_other_sites(request.headers)
+            credential = _OWNER
+        elif (token := _bearer(request)) is None:
+            raise unauthenticated(f"Send Authorization: Bearer TOKEN. {_HOW_TO_GET_ONE}.")
+        elif (digest := digest_of(token)) == self._owner_digest:  # Timing tells only of the digest.
+            credential = _OWNER
+        elif issued := self.tokens.by_digest.get(digest):
+            credential = issued
+        else:
+            raise unauthenticated(f"This node does not know that token. {_HOW_TO_GET_ONE}.")
+        if credential.ends is not None:
+            if self.watch.has_ended(credential):
+                raise unauthenticated(f"The credential of {credential.name} has expired. Get a new one.")
+            self.watch.follow(credential)
+        return principal_at(credential, request.remote or "")
 
     def check_peer(self, request: web.BaseRequest) -> None:
-        self._check(request, self._join_token, "`rgma token join` prints the one for nodes")
-
-    def _check(self, request: web.BaseRequest, expected: bytes, remedy: str) -> None:
         if self._is_open:
-            return _refuse_other_sites(request.headers)
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise PermanentError("unauthenticated", f"Send Authorization: Bearer TOKEN. {remedy}.")
-        if not hmac.compare_digest(token.strip().encode(errors="replace"), expected):
-            raise PermanentError("unauthenticated", f"This node does not know that token. {remedy}.")
+            _refuse_other_sites(request.headers)
+        elif digest_of(_bearer(request) or "") != self._join_digest:
+            raise unauthenticated("Send Authorization: Bearer TOKEN, with what `rgma token join` prints.")
 
 
-@lru_cache(4096)
-def _owner_at(address: str) -> Principal:
-    return Principal(OWNER, address, is_admin=True)
+def _bearer(request: web.BaseRequest) -> str | None:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
 
 
 def _refuse_other_sites(headers: Mapping[str, str]) -> None:

@@ -1,0 +1,74 @@
+"""What a caller has proved, and for how long.
+
+Each kind of identity has a form of name that no other can take:
+
+    owner             the node's owner
+    alice             a token that the node issued: no `:` or `=`, and never `owner`
+    CN=Alice,O=Grid   a certificate: `=` comes before any `:`
+    unix:alice        a local user
+    wlcg:1f3a         an issuer's name, which is never `unix`, and the subject of its JWT
+"""
+
+import asyncio
+from dataclasses import dataclass
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+from rgma.model.caller import Action, Attribute, Principal
+from rgma.model.clock import Clock
+from rgma.model.errors import PermanentError
+
+OWNER = "owner"
+
+_SWEEP_SECONDS = 0.5
+
+
+def unauthenticated(message: str) -> PermanentError:
+    return PermanentError("unauthenticated", message)
+
+
+@dataclass(eq=False, slots=True)
+class Credential:
+    name: str
+    groups: tuple[str, ...] = ()
+    is_admin: bool = False
+    scopes: frozenset[Action] | None = None
+    ends: float | None = None  # In microseconds. None if nothing can end it, and 0 once it is revoked.
+
+
+@lru_cache(4096)
+def principal_at(credential: Credential, address: str) -> Principal:
+    groups = dict.fromkeys(group.removeprefix("/") for group in credential.groups)
+    attributes = tuple(Attribute(group) for group in groups if group)
+    return Principal(credential.name, address, attributes, credential.is_admin, credential.scopes)
+
+
+class Watch:
+    """Breaks off the requests whose credentials have ended. A stream would otherwise outlive them."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._requests: WeakKeyDictionary[asyncio.Task[object], Credential] = WeakKeyDictionary()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def has_ended(self, credential: Credential) -> bool:
+        return credential.ends is not None and credential.ends <= self._clock.now()
+
+    def follow(self, credential: Credential) -> None:
+        """aiohttp gives each request a task, and closes the connection if that is cancelled."""
+        if credential.ends is not None and (task := asyncio.current_task()):
+            self._requests[task] = credential
+            if self._timer is None:
+                self._timer = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._tick)
+
+    def sweep(self) -> None:
+        now, current = self._clock.now(), asyncio.current_task()
+        for task, credential in list(self._requests.items()):
+            # A token may revoke itself, and is owed that reply.
+            if task.done() or ((credential.ends or 0) <= now and task is not current and task.cancel()):
+                del self._requests[task]
+
+    def _tick(self) -> None:
+        self.sweep()
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(_SWEEP_SECONDS, self._tick) if self._requests else None

@@ -1,0 +1,125 @@
+"""The tokens that a node issues. It keeps only their digests."""
+
+import hashlib
+import math
+import re
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from rgma.model.caller import Action, Principal
+from rgma.model.clock import Clock
+from rgma.model.errors import PermanentError, quoted
+from rgma.model.period import parse_period
+from rgma.model.storage import disk_errors, open_database
+from rgma.model.table import TIMESTAMP
+from rgma.model.values import as_text
+from rgma.server.credentials import OWNER, Credential
+from rgma.server.options import invalid
+
+_NAME = re.compile(r"\w[\w.@-]{0,127}", re.ASCII)
+_SCHEMA = "CREATE TABLE IF NOT EXISTS tokens (digest BLOB PRIMARY KEY, token BLOB NOT NULL)"
+
+
+class Wanted(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    groups: Annotated[list[str], msgspec.Meta(max_length=256)] | None = None
+    admin: bool = False
+    scopes: list[str] | None = None
+    expires: str | None = None
+
+
+class Token(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    groups: tuple[str, ...]
+    admin: bool
+    scopes: tuple[Action, ...] | None
+    issuer: str
+    created: int
+    expires: int | None
+
+    def to_json(self) -> dict[str, Any]:
+        times = {"created": self.created, "expires": self.expires}
+        texts = {name: time and as_text(time, TIMESTAMP.type) for name, time in times.items()}
+        return msgspec.structs.asdict(self) | texts
+
+    def credential(self) -> Credential:
+        scopes = None if self.scopes is None else frozenset(self.scopes)
+        return Credential(self.name, self.groups, self.admin, scopes, self.expires or math.inf)
+
+
+# Told who made each change, once it is on disk.
+OnChange = Callable[[Principal, Literal["issue", "revoke"], Token], None]
+
+
+def digest_of(secret: str) -> bytes:
+    """A token is 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+class Tokens:
+    def __init__(self, folder: Path, clock: Clock, on_change: OnChange) -> None:
+        self._database = open_database(folder / "tokens.sqlite", _SCHEMA)
+        self._clock = clock
+        self._on_change = on_change
+        rows = self._database.execute("SELECT digest, token FROM tokens ORDER BY rowid")
+        self._tokens = {digest: msgspec.json.decode(token, type=Token) for digest, token in rows}
+        self.by_digest = {digest: token.credential() for digest, token in self._tokens.items()}
+
+    def close(self) -> None:
+        self._database.close()
+
+    def listed(self) -> list[Token]:
+        return list(self._tokens.values())
+
+    def issue(self, by: Principal, wanted: Wanted) -> tuple[Token, str]:
+        token, secret = _token(wanted, by.name, self._clock.now()), f"rgma_{secrets.token_urlsafe(32)}"
+        digest = digest_of(secret)
+        with disk_errors(), self._database:
+            self._database.execute("INSERT INTO tokens VALUES (?, ?)", (digest, msgspec.json.encode(token)))
+        self._tokens[digest], self.by_digest[digest] = token, token.credential()
+        self._on_change(by, "issue", token)
+        return token, secret
+
+    def revoke(self, by: Principal, id: str) -> Token:
+        digest = next((digest for digest, token in self._tokens.items() if token.id == id), None)
+        if digest is None:
+            raise PermanentError(
+                "not_found", f"No token has the id {quoted(id)}. `rgma token list` shows the ids."
+            )
+        self.by_digest[digest].ends = 0  # It stops working even if the disk then fails.
+        with disk_errors(), self._database:
+            self._database.execute("DELETE FROM tokens WHERE digest = ?", (digest,))
+        del self.by_digest[digest]
+        self._on_change(by, "revoke", token := self._tokens.pop(digest))
+        return token
+
+
+def _token(wanted: Wanted, issuer: str, now: int) -> Token:
+    if not _NAME.fullmatch(wanted.name):
+        raise invalid(f"{quoted(wanted.name)} is no name for a user: use up to 128 letters, digits and ._@-.")
+    if wanted.name.lower() == OWNER:
+        raise invalid(f"The name {OWNER} is the node's owner's. Choose another, and make it an admin.")
+    groups = tuple(dict.fromkeys(group.removeprefix("/") for group in wanted.groups or ()))
+    for group in groups:
+        if not (0 < len(group) <= 255 and group.isprintable()):
+            raise invalid(f"{quoted(group)} is no name for a group: use 1 to 255 printable characters.")
+    scopes = None if wanted.scopes is None else _scopes(wanted.scopes)
+    try:
+        expires = None if wanted.expires is None else now + parse_period(wanted.expires)
+    except PermanentError as error:
+        raise invalid(f"expires: {error}") from None
+    return Token(secrets.token_hex(6), wanted.name, groups, wanted.admin, scopes, issuer, now, expires)
+
+
+def _scopes(names: list[str]) -> tuple[Action, ...]:
+    if not names:
+        raise invalid("A token with no scopes could do nothing. Leave scopes out to allow them all.")
+    for name in names:
+        if name.upper() not in Action.__members__:
+            raise invalid(f"There is no scope {quoted(name)}. There are {', '.join(Action)}.")
+    return tuple(dict.fromkeys(Action[name.upper()] for name in names))

@@ -1,0 +1,101 @@
+import http.client
+import json
+
+import pytest
+
+import rgma
+
+
+def issue(node, **wanted):
+    reply = node.request("POST", "/tokens", json.dumps(wanted))
+    assert reply.status == 200, reply.body
+    return reply.json()
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token['token']}"}
+
+
+def test_tokens_and_revocations_outlast_a_crash_and_no_secret_is_kept(own_node):
+    kept = issue(own_node, name="alice", groups=["/ops"], scopes=["select"], expires="30 days")
+    revoked = issue(own_node, name="bob")
+    assert own_node.request("DELETE", f"/tokens/{revoked['id']}").status == 200
+    own_node.kill()
+    own_node.start()
+    assert own_node.post("SELECT 1", headers=bearer(kept)).status == 200
+    assert own_node.post("SELECT 1", headers=bearer(revoked)).status == 401
+    secret = kept.pop("token")
+    assert own_node.request("GET", "/tokens").json() == {"tokens": [kept]}
+    assert (kept["groups"], kept["scopes"], kept["issuer"]) == (["ops"], ["SELECT"], "owner")
+    assert not any(secret.encode() in file.read_bytes() for file in own_node.data.glob("*.*"))
+
+
+def test_only_an_admin_without_scopes_manages_tokens(node):
+    admin = issue(node, name="root", admin=True)
+    calls = [("GET", "/tokens"), ("POST", "/tokens", '{"name": "x"}'), ("DELETE", f"/tokens/{admin['id']}")]
+    for token in (issue(node, name="user"), issue(node, name="root", admin=True, scopes=["SELECT"])):
+        assert [node.request(*call, headers=bearer(token)).status for call in calls] == [403] * 3
+    assert [node.request(*call, headers=bearer(admin)).status for call in calls * 2] == [200] * 3 + [401] * 3
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cause"),
+    [
+        ({"name": "Owner"}, "node's owner"),
+        ({"name": "CN=alice"}, "'CN=alice' is no name"),
+        ({"name": "unix:alice"}, "'unix:alice' is no name"),
+        ({"name": "alice\n"}, "is no name"),
+        ({}, "`name`"),
+        ({"name": "a", "groups": [""]}, "group"),
+        ({"name": "a", "scopes": ["UPDATE"]}, "no scope 'UPDATE'"),
+        ({"name": "a", "scopes": []}, "no scopes"),
+        ({"name": "a", "expires": "soon"}, "'soon' is not a period"),
+        ({"name": "a", "expiry": "1 day"}, "`expiry`"),
+    ],
+)
+def test_a_bad_request_names_its_cause(node, wanted, cause):
+    reply = node.request("POST", "/tokens", json.dumps(wanted))
+    assert reply.status == 400 and cause in reply.error["message"]
+
+
+def test_streams_end_with_their_token_and_no_other(node):
+    node.sql("CREATE TABLE watched (n INTEGER)")
+    revoked, other = issue(node, name="ann", admin=True), issue(node, name="ann", admin=True)
+    with (
+        rgma.connect(node.url, revoked["token"]) as db,
+        db.subscribe("SELECT n FROM watched") as subscription,
+        node.open("POST", "/on-demand/watched", "{}", bearer(revoked)) as requests,
+        node.open("POST", "/sql", "SUBSCRIBE SELECT n FROM watched", bearer(other)) as unaffected,
+    ):
+        node.request("DELETE", f"/tokens/{revoked['id']}")
+        node.sql("INSERT INTO watched VALUES (1)")
+        with pytest.raises(rgma.PermanentError, match="does not know that token"):
+            next(subscription)
+        with pytest.raises(http.client.IncompleteRead):
+            requests.read()
+        assert [json.loads(unaffected.readline()).get("rows") for _ in range(2)] == [None, [[1]]]
+
+
+def test_a_subscription_ends_when_its_token_expires(node):
+    node.sql("CREATE TABLE expiring (n INTEGER)")
+    token = issue(node, name="brief", admin=True, expires="1 second")
+    with node.open("POST", "/sql", "SUBSCRIBE SELECT n FROM expiring", bearer(token)) as stream:
+        assert stream.status == 200
+        with pytest.raises(http.client.IncompleteRead):
+            stream.read()
+    assert "expired" in node.post("SELECT 1", headers=bearer(token)).error["message"]
+
+
+def test_the_commands_issue_list_and_revoke(node, run):
+    def token(*arguments):
+        return run("rgma", "token", *arguments, RGMA_URL=node.url, RGMA_TOKEN=node.token)
+
+    made = {
+        "token": token("create", "carol", "--group", "a", "--group", "b", "--scope", "select").stdout[:-1]
+    }
+    assert node.post("SELECT 1", headers=bearer(made)).status == 200
+    [[id, *rest]] = [line.split() for line in token("list").stdout.splitlines() if "carol" in line]
+    assert rest == ["carol", "a,b", "-", "SELECT", "-", "owner"]
+    assert token("revoke", id).stdout == f"Revoked token {id} of carol.\n"
+    assert node.post("SELECT 1", headers=bearer(made)).status == 401
+    assert "No token has the id" in token("revoke", id).stderr

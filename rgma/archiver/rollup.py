@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -11,22 +11,27 @@ import pyarrow as pa
 
 from rgma.archiver.intake import Intake
 from rgma.bulk.types import arrow_type
+from rgma.catalog.access import UNLIMITED
 from rgma.catalog.directory import Cover, Node, State, log_id
 from rgma.catalog.keyvalue import Revision
-from rgma.catalog.replication import BRIEF_PATIENCE
+from rgma.catalog.replication import BRIEF_PATIENCE, stale
 from rgma.catalog.schema import Rollup, View
 from rgma.consumer.federation import Federation
 from rgma.consumer.scoping import between
 from rgma.consumer.snapshot import Snapshot
 from rgma.consumer.spool import Spool
 from rgma.consumer.terms import Terms
+from rgma.mediator.guards import rights_within
 from rgma.mediator.plan import Mode
 from rgma.mediator.simple import stored_by_name
 from rgma.model import spans
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.model.gaps import Gaps
+from rgma.model.hidden import OWN
 from rgma.model.table import Table
 from rgma.peer.network import Caller, Operation
+from rgma.store.chunk import Chunk
+from rgma.store.parts import Part
 from rgma.store.staging import stage
 from rgma.store.store import Store
 
@@ -59,9 +64,10 @@ class Reducing:
     async def reduce(self, request: Reduce, caller: Caller[memoryview]) -> tuple[memoryview | None, Cover]:
         membership = self.federation.membership
         await membership.replication.agree_on(request.schema, caller.node)
-        rollup = next(
-            rollup for _, rollup in membership.catalog.schema.rollups() if rollup.states == request.states
-        )
+        rollups = {found[1].states: found for found in membership.catalog.schema.rollups()}
+        if request.states not in rollups:  # It was dropped, and its node has yet to stop it.
+            raise stale("The roll-up")
+        view, rollup = rollups[request.states]
         log = self.store.find(rollup.source).log
         log.followers[rollup.states] = request.position
         first, end, now = max(request.position, log.start), log.end, self.store.clock.now()
@@ -74,7 +80,8 @@ class Reducing:
         cover = Cover(spans.united([(first, reached)]), end, now)
         if not parts:
             return None, cover
-        plan = (await self.federation.routes.route(rollup.partial, Mode.HISTORY)).plan
+        rights = rights_within(membership.catalog.schema, view, log.table)
+        plan = (await self.federation.routes.route(rollup.partial, rights, Mode.HISTORY)).plan
         snapshot = Snapshot(
             plan.sources[0], parts, 0, [between(first, reached)] if parts[0].extent.first < first else []
         )
@@ -96,9 +103,11 @@ class Roller:
         self._intake = intake
         self._name, self._rollup = view.name, rollup
         self._locks: dict[str, asyncio.Lock] = {}
+        intake.log.condense = self._merged
         self._tasks = {asyncio.create_task(self._keep_rolling())}
 
     async def stop(self) -> None:
+        self._intake.log.condense = None
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -106,6 +115,14 @@ class Roller:
     async def before_reading(self, terms: Terms) -> None:
         await self._membership.replication.try_to_catch_up()
         terms.gaps.add(await self._round())
+
+    async def _merged(self, parts: Sequence[Part]) -> Chunk:
+        """Or a roll-up that is read often would grow as fast as its table."""
+        plan = (await self._federation.routes.route(self._rollup.merging, UNLIMITED, Mode.HISTORY)).plan
+        async with self._federation.queries.execution(patient=True) as execution:
+            states = await execution.call(execution.start, plan, (), [Snapshot(plan.sources[0], parts)])
+            batches = _by_slot(states.batches, self._intake.log.table)
+            return Chunk(await execution.call(pa.concat_batches, batches), {})
 
     async def _keep_rolling(self) -> None:
         due = 0.0
@@ -118,8 +135,11 @@ class Roller:
                 try:
                     await self._round()
                 except RgmaError as error:
-                    logger.warning("Roll-up %s is stuck: %s", self._name, error)
-                    await asyncio.sleep(10)
+                    if error.code == "stale":
+                        due = 0
+                    else:
+                        logger.warning("Roll-up %s is stuck: %s", self._name, error)
+                        await asyncio.sleep(10)
             await asyncio.sleep(_WATCHED_SECONDS)
 
     async def _round(self) -> Gaps:
@@ -139,13 +159,12 @@ class Roller:
                     gaps.note(node.name, heard)
                 else:
                     gaps.missing[node.name] = error.message.rstrip(".")
-            elif isinstance(error, TemporaryError) and error.code == "stale":
-                await self._membership.replication.try_to_catch_up(node.id)
-                raise error
             elif isinstance(error, PermanentError):
                 raise PermanentError(
                     error.code, f"Roll-up {self._name} cannot take the rows of {node.name}. {error}"
                 )
+            elif isinstance(error, asyncio.CancelledError):  # It was stopped, but its reader needs a reply.
+                raise stale("The roll-up")
             elif error:
                 raise error
         return gaps
@@ -163,7 +182,16 @@ class Roller:
         held = intake.cover(log).spans
         request = Reduce(membership.catalog.schema_revision, self._rollup.states, spans.end_of(held))
         patience = membership.patience_for(node.id, BRIEF_PATIENCE)
-        last, cover = await membership.network.call(node.id, REDUCE, request, spool.add, patience=patience)
+        try:
+            last, cover = await membership.network.call(
+                node.id, REDUCE, request, spool.add, patience=patience
+            )
+        except TemporaryError as error:
+            if error.code == "stale":
+                await membership.replication.try_to_catch_up(node.id)
+                if membership.catalog.schema_revision != request.schema:
+                    return await self._take(node, log)
+            raise
         if last:
             await spool.add(last)
         payloads = []
@@ -178,9 +206,8 @@ class Roller:
         return cover
 
 
-def _by_slot(states: Spool, table: Table) -> Iterator[pa.RecordBatch]:
-    columns = [stored_by_name(table)[name.lower()] for name in states.schema.names]
+def _by_slot(states: Iterable[pa.RecordBatch], table: Table) -> Iterator[pa.RecordBatch]:
+    columns = stored_by_name(table) | {column.name.lower(): column for column in OWN.values()}
     for batch in states:
-        yield pa.record_batch(
-            {c.slot: array.cast(arrow_type(c.type)) for c, array in zip(columns, batch.columns, strict=True)}
-        )
+        named = zip((columns[name.lower()] for name in batch.schema.names), batch.columns, strict=True)
+        yield pa.record_batch({column.slot: array.cast(arrow_type(column.type)) for column, array in named})

@@ -40,7 +40,7 @@ def filters_in(tree: list[Any], table: Table) -> Iterator[Filter]:
     if op == "and":
         for part in operands:
             yield from filters_in(part, table)
-    elif op != "or":
+    elif op not in ("or", "like", "not like"):
         name, *texts = operands
         with suppress(PermanentError):  # Such as a column that is newer than `table`.
             column = table.column(name)

@@ -10,11 +10,11 @@ from rgma.mediator.planner import plan_query
 
 CREATE = parse("CREATE TABLE t (k INT PRIMARY KEY, g TEXT, x INT)")
 TABLE = define("id", CREATE.name, CREATE)
-SCHEMA = Schema({}, {TABLE.name.folded: TABLE}, {}, {}, {})
+SCHEMA = Schema({}, {TABLE.name.folded: TABLE}, {}, {}, {}, {})
 
 
 def shares(sql):
-    return [source.share for source in plan_query(sql, SCHEMA, unreduced=())[0].sources]
+    return [source.share for source in plan_query(sql, SCHEMA, None, unreduced=())[0].sources]
 
 
 def short(sql):

@@ -1,6 +1,7 @@
 """What is said of predicates and spans holds for every row and position."""
 
 from itertools import product
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -89,8 +90,7 @@ def test_spans_are_sets_of_positions():
     for _ in range(2000):
         (first, end), *given = ((random.randrange(12), random.randrange(12)) for _ in range(5))
         united, held, wanted = spans.united(given), positions(given), set(range(first, end))
-        edges = [edge for span in united for edge in span]
-        assert positions(united) == held and edges == sorted(set(edges))
+        assert positions(united) == held and all(a[1] < b[0] for a, b in pairwise(united))
         assert positions(spans.within(united, first, end)) == held & wanted
         assert spans.contain(united, first, end) == (wanted <= held)
-        assert spans.end_of(united) == max(held, default=-1) + 1
+        assert spans.end_of(united) == max((high for low, high in given if low <= high), default=0)

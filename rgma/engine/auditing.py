@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,7 +15,7 @@ from rgma.model.errors import TemporaryError
 
 _PREFIX = "audit/"
 _LONGEST_DETAIL = 4096
-_RETRY_SECONDS = 2
+_RETRY_SECONDS = 10
 
 logger = logging.getLogger(__name__)
 
@@ -38,20 +37,20 @@ class Audit:
         row |= {"kind": kind, "detail": detail[:_LONGEST_DETAIL]}
         return {f"{_PREFIX}{now:020}-{secrets.token_hex(4)}": msgspec.json.encode(row)}
 
-    async def record(self, principal: Principal, kind: str, detail: str) -> None:
+    def record(self, principal: Principal, kind: str, detail: str) -> None:
         """For a change that must not wait for the catalog's node. While that is away, keep trying."""
         entry = self.entry(principal, kind, detail)
 
         async def commit() -> None:
             while True:
-                with suppress(TemporaryError):
+                try:
                     return await self._membership.replication.commit(entry)
+                except TemporaryError:
+                    logger.warning("Not yet in rgma.audit: %s, by %s", detail, principal.name)
                 await asyncio.sleep(_RETRY_SECONDS)
 
         self._pending.add(task := asyncio.create_task(commit()))
         task.add_done_callback(self._pending.discard)
-        if not (await asyncio.wait([task], timeout=_RETRY_SECONDS))[0]:
-            logger.warning("Not yet in rgma.audit: %s by %s", detail, principal.name)
 
     def close(self) -> None:
         for task in self._pending:

@@ -54,8 +54,10 @@ from rgma.peer.network import Dial
 from rgma.producer.on_demand import declared_table
 from rgma.producer.responders import Responder, Responders
 from rgma.store.journal import Reply
+from rgma.store.log import Log
 from rgma.store.store import Store
 from rgma.store.stored import StoredTable
+from rgma.store.usage import Usage
 
 BUILT_IN = (*system.TABLES, *topology.TABLES, "rgma.audit")
 
@@ -116,6 +118,7 @@ class Engine:
             catalog,
             registry,
             holdings,
+            Usage(self._own_logs, limits.caller_disk_mb),
             responders,
             store,
             queries,
@@ -127,6 +130,11 @@ class Engine:
         self._deleting = Deleting(membership, store, spools, reads, self._publishing, self._archivers)
         self._defining = Defining(membership, registry, store, queries, audit)
         self.forget = Forgetting(federation, clock, audit).forget
+
+    def _own_logs(self) -> list[Log]:
+        """Those that callers write to, which leaves out archives."""
+        ids = {table.id for table in self.catalog.schema.tables.values()}
+        return [stored.log for id, stored in self.store.tables.items() if id in ids]
 
     def _report(self, ids: Collection[str] | None) -> Report:
         return self._archivers.report(ids)

@@ -19,6 +19,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     caller_queries: Annotated[int, msgspec.Meta(gt=0, le=1024)] = 4
     caller_subscriptions: Count = 2000
     caller_producers: Count = 10_000
+    caller_disk_mb: Amount = 102_400
     latest_memory_mb: Amount = 128
     held_mb: Amount = 10_240
 

@@ -39,6 +39,7 @@ from rgma.store.scan import Scans
 from rgma.store.segment import Extent, Segment
 from rgma.store.staging import stage
 from rgma.store.store import Store
+from rgma.store.usage import Usage
 
 _FEW_CELLS = 256  # Below this, Python is quicker than a call to Arrow for each column.
 _CELLS_ON_THE_LOOP = 8192
@@ -50,6 +51,7 @@ class Publishing:
     catalog: Catalog
     registry: Registry
     holdings: Holdings
+    usage: Usage
     responders: Responders
     store: Store
     queries: Queries
@@ -135,6 +137,8 @@ class Publishing:
         rows = sum(map(len, payloads))
         reply = {"inserted": rows, **counts}
         table, producer = admission.table, admission.producer
+        if not call.principal.is_admin:
+            await self.usage.claim(call.principal.name, sum(map(_size, payloads)))
         if rows and not (self.holdings.admit_anything(table) or (producer and producer.is_held)):
             await self.hold(table, producer)
         await self.append(call, table, payloads, reply, producer)
@@ -193,6 +197,14 @@ class Publishing:
 def decoding_gate() -> Gate:
     """Each large write holds its decoded rows in memory, and more than a few would only share the cores."""
     return Gate("large writes", min(8, max(2, os.cpu_count() or 0)))
+
+
+def _size(payload: Payload) -> int:
+    if isinstance(payload, list):
+        return sum(
+            len(value) if isinstance(value, str | bytes) else 8 for row in payload for value in row.values()
+        )
+    return payload.disk_bytes if isinstance(payload, Segment) else int(payload.nbytes)
 
 
 def _whole(call: Call) -> Call:

@@ -34,7 +34,9 @@ def mask(predicate: Predicate, read: ColumnReader, rows: int) -> np.ndarray:
     values = comparable(predicate.column, read)
     match predicate:
         case Compare(_, "like" | "not like" as op, pattern):
-            found = pc.match_like(values, pattern.replace("\\", "\\\\"))  # To SQL a backslash is no escape.
+            # Arrow's own LIKE takes a backslash for an escape, and SQL's does not.
+            regex = "".join({"%": ".*", "_": "."}.get(mark, f"\\x{{{ord(mark):x}}}") for mark in pattern)
+            found = pc.match_substring_regex(values, f"(?s)^{regex}$")
             found = found if op == "like" else pc.invert(found)
         case Compare(column, op, constant):
             found = pc.call_function(_KERNELS[op], [values, pa.scalar(constant, values.type)])

@@ -38,7 +38,7 @@ def grid(request, nodes):
     second.sql(
         f"INSERT INTO {t} VALUES ('h2', 'CERN', '{SECRET}'), ('h3', 'CERN', '{SECRET}'), ('h4', 'RAL', '4')"
     )
-    a.sql(f"GRANT SELECT ON {t} TO alice WHERE site = 'RAL'")
+    a.sql(f"GRANT SELECT ON {t} TO alice WHERE site = 'RAL' OR note IS NULL")
     yield SimpleNamespace(
         t=t, owner=asked, holder=second, alice=signed_in(asked, "alice"), bob=signed_in(asked, "bob")
     )
@@ -133,7 +133,7 @@ def test_a_delete_takes_only_rows_that_both_rules_allow(grid):
 def test_a_view_hides_columns_and_rows(grid):
     t, owner, bob = grid.t, grid.owner, grid.bob
     owner.sql(f"CREATE VIEW {t}_sites (name, place) AS SELECT host, site FROM {t}")
-    owner.sql(f"CREATE VIEW {t}_numbers AS SELECT note FROM history({t}) WHERE length(site) = 3")
+    owner.sql(f"CREATE VIEW {t}_numbers AS SELECT note FROM history({t}) WHERE length(site || host) = 5")
     owner.sql(f"GRANT SELECT ON {t}_sites TO bob WHERE name <> 'h1'")
     owner.sql(f"GRANT SELECT ON {t}_numbers TO bob")
     assert bob.rows(f"FROM {t}_sites ORDER BY name") == [["h2", "CERN"], ["h3", "CERN"], ["h4", "RAL"]]

@@ -3,6 +3,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pyarrow as pa
 from harness import NodeProcess
 from observing import Subscriber, eventually, refusal
 from test_rules import signed_in
@@ -31,3 +33,26 @@ def test_each_caller_has_a_share(tmp_path):
         eventually(lambda: node.value("SELECT count(*) FROM rgma.queries WHERE sql = ?", [ENDLESS]) == 3)
         assert modest.value("SELECT count(*) FROM t") == 0
         assert not any(query.done() for query in slow)
+
+
+def test_each_caller_has_a_share_of_the_disk(tmp_path):
+    with NodeProcess(tmp_path / "data", config="[limits]\ncaller_disk_mb = 5") as node:
+        node.sql("CREATE TABLE t (n BIGINT, who TEXT)")
+        node.sql("GRANT ALL ON t TO PUBLIC")
+        callers = {name: signed_in(node, name) for name in ("greedy", "modest")}
+        random, rows = np.random.default_rng(0), 250_000  # 2 MB that no merge can shrink.
+
+        def write(name):
+            return (
+                callers[name]
+                .bulk("t", pa.table({"n": random.integers(2**63, size=rows), "who": [name] * rows}))
+                .status
+            )
+
+        assert [write(name) for name in ("greedy", "modest", "greedy", "greedy")] == [200, 200, 200, 507]
+        node.sql("CHECKPOINT")
+        node.stop()
+        node.start()
+        assert [write("greedy"), write("modest")] == [507, 200]
+        callers["greedy"].sql("DELETE FROM t WHERE who = 'greedy'")
+        eventually(lambda: write("greedy") == 200)

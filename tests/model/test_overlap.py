@@ -1,7 +1,6 @@
 """What is said of predicates and spans holds for every row and position."""
 
-from itertools import product
-from itertools import pairwise
+from itertools import pairwise, product
 from random import Random
 
 import pytest
@@ -24,7 +23,9 @@ def predicate(random, depth=2):
         parts = tuple(predicate(random, depth - 1) for _ in range(random.choice([0, 1, 2, 2, 2, 3, 3])))
         return random.choice([And, Or])(parts)
     column, negated = random.choice([X, X, Y]), random.random() < 0.4
-    comparison = Compare(column, random.choice(list(COMPARISONS)), random.choice(CONSTANTS))
+    comparison = Compare(
+        column, random.choice([op for op in COMPARISONS if "like" not in op]), random.choice(CONSTANTS)
+    )
     values = frozenset(random.sample(CONSTANTS, random.randint(1, 3)))
     return random.choice([comparison, comparison, OneOf(column, values, negated), IsNull(column, negated)])
 

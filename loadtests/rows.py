@@ -9,7 +9,7 @@ from loadtests.measures import federation, footprint, reads, streams, writes
 from loadtests.systems.base import System
 from loadtests.systems.clickhouse import ClickHouse
 from loadtests.systems.grids import Grid, PostgresGrid
-from loadtests.systems.node import Node
+from loadtests.systems.node import Node, RuledNode
 from loadtests.systems.postgres import Postgres
 from loadtests.targets import A_SECOND, BYTES, ROWS_A_SECOND, SECONDS, Target, Unit, at_least, at_most, faster
 
@@ -58,6 +58,16 @@ ROWS = [
         reads.history_all, ROWS_A_SECOND, at_least(5), Postgres, every_shape=True),
     Row("disk", "Disk per row, merged",
         reads.disk, BYTES, at_most(1.4), ClickHouse, every_shape=True),
+    Row("rule-lookup", "lookup under a row rule, against none",
+        reads.lookup, A_SECOND, at_least(0.9), Node, system=RuledNode),
+    Row("rule-aggregate", "aggregate under a row rule",
+        reads.aggregate, SECONDS, at_most(1.1), Node, system=RuledNode),
+    Row("rule-history", "history-one under a row rule",
+        reads.history_one, SECONDS, at_most(1.1), Node, system=RuledNode),
+    Row("rule-bulk", "bulk-keyed under a row rule",
+        writes.bulk_keyed, ROWS_A_SECOND, at_least(0.9), Node, system=RuledNode),
+    Row("rule-insert", "insert-64 under a row rule",
+        writes.insert_64, A_SECOND, at_least(0.9), Node, system=RuledNode),
     Row("grid-aggregate", "The aggregate, on 4 nodes",
         reads.aggregate, SECONDS, faster(10), PostgresGrid, system=Grid),
     Row("grid-overhead", "The same, against one node",

@@ -161,6 +161,20 @@ class Node(Server):
                 return False
 
 
+class RuledNode(Node):
+    """Reached with a user's token, under a rule that tests every row and lets all through."""
+
+    def create(self) -> None:
+        super().create()
+        self.execute("GRANT SELECT, INSERT ON load TO bench WHERE site <> 'closed' OR site IS NULL")
+        self.execute("GRANT ALTER ON load TO bench")
+        self._post(self._connection, "/tokens", b'{"name": "bench"}')
+        self.token = json.load(_reply(self._connection))["token"]
+
+    def merge(self) -> None:
+        self.execute("CHECKPOINT load")
+
+
 def _reply(connection: HTTPConnection) -> HTTPResponse:
     reply = connection.getresponse()
     if reply.status != 200:

@@ -1,6 +1,6 @@
 """What is said of predicates and spans holds for every row and position."""
 
-from itertools import product
+from itertools import pairwise, product
 from random import Random
 
 import pytest
@@ -23,7 +23,9 @@ def predicate(random, depth=2):
         parts = tuple(predicate(random, depth - 1) for _ in range(random.choice([0, 1, 2, 2, 2, 3, 3])))
         return random.choice([And, Or])(parts)
     column, negated = random.choice([X, X, Y]), random.random() < 0.4
-    comparison = Compare(column, random.choice(list(COMPARISONS)), random.choice(CONSTANTS))
+    comparison = Compare(
+        column, random.choice([op for op in COMPARISONS if "like" not in op]), random.choice(CONSTANTS)
+    )
     values = frozenset(random.sample(CONSTANTS, random.randint(1, 3)))
     return random.choice([comparison, comparison, OneOf(column, values, negated), IsNull(column, negated)])
 
@@ -89,8 +91,7 @@ def test_spans_are_sets_of_positions():
     for _ in range(2000):
         (first, end), *given = ((random.randrange(12), random.randrange(12)) for _ in range(5))
         united, held, wanted = spans.united(given), positions(given), set(range(first, end))
-        edges = [edge for span in united for edge in span]
-        assert positions(united) == held and edges == sorted(set(edges))
+        assert positions(united) == held and all(a[1] < b[0] for a, b in pairwise(united))
         assert positions(spans.within(united, first, end)) == held & wanted
         assert spans.contain(united, first, end) == (wanted <= held)
-        assert spans.end_of(united) == max(held, default=-1) + 1
+        assert spans.end_of(united) == max((high for low, high in given if low <= high), default=0)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from itertools import takewhile
 
 from rgma.catalog.schema import Schema
 from rgma.engine.values import target_columns
@@ -72,10 +73,10 @@ def _read(statements: Sequence[str], schema: Schema) -> Iterator[tuple[Table, tu
             name, names = _target(head[0])
             table = schema.stored_table(name)
             match_row = _row_pattern(head[0], tuple(column.type.kind for column in table.writable(names)))
-            for number in range(done, len(statements)):
-                if not (row := match_row.fullmatch(sql := statements[number])):
-                    break
-                rows.append(_unescaped(row.groups()) if "''" in sql else row.groups())
+            matches = map(match_row.fullmatch, map(statements.__getitem__, range(done, len(statements))))
+            rows = list(map(re.Match.groups, filter(None, takewhile(bool, matches))))
+            if "''" in " ".join(statements[done : done + len(rows)]):
+                rows = list(map(_unescaped, rows))
         yield (table, names, rows) if rows else read_one(statements[done], schema)
         done += len(rows) or 1
 

@@ -67,9 +67,7 @@ def joined(rows: Iterable[pa.Array]) -> bytes:
 
 def _cells(array: pa.Array, field: pa.Field) -> list[Part]:
     if pa.types.is_timestamp(array.type):
-        cells = _as_jdbc_timestamps(
-            texts(array.view(plain := pa.timestamp(array.type.unit)), field.with_type(plain))
-        )
+        cells = _timestamps(array.view(pa.timestamp(array.type.unit)))
     elif is_numeric(array.type) or pa.types.is_temporal(array.type):
         cells = texts(array, field)
     else:
@@ -79,10 +77,11 @@ def _cells(array: pa.Array, field: pa.Field) -> list[Part]:
     return enclosed("<v>", cells, "</v>", "<n/>")
 
 
-def _as_jdbc_timestamps(iso: pa.Array) -> pa.Array:
-    """A space for the T, and always a fraction, with no spare zeros."""
-    spaced = pc.replace_substring(iso, "T", " ")
-    is_whole = pc.equal(pc.binary_length(spaced), len("2010-05-01 12:00:00"))
-    if not is_whole.false_count:
-        return join([spaced, ".0"])
-    return pc.if_else(is_whole, join([spaced, ".0"]), pc.ascii_rtrim(spaced, "0"))
+def _timestamps(array: pa.Array) -> pa.Array:
+    """As JDBC writes them: a space for the T, and always a fraction, with no spare zeros."""
+    iso = texts(array, pa.field("", array.type), padded=True)
+    if array.type.unit == "s":
+        return pc.replace_substring(iso, "T", " ")
+    trimmed = pc.ascii_rtrim(pc.replace_substring(iso, "T", " "), "0")
+    is_whole = pc.ends_with(trimmed, ".")
+    return pc.if_else(is_whole, join([trimmed, "0"]), trimmed) if is_whole.true_count else trimmed

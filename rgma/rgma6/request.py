@@ -2,6 +2,8 @@
 
 import re
 from binascii import a2b_qp
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
@@ -11,28 +13,42 @@ from rgma.model.errors import PermanentError, quoted
 LARGEST_INTEGER = 2**31 - 1
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,10}")
-# Percent-encoding is quoted-printable with another mark, and that has a decoder in C. UTF-8 has no FE or FF.
-_AS_QUOTED_PRINTABLE = bytes.maketrans(b"%+&=", b"= \xff\xfe")
+# Percent-encoding is quoted-printable with another mark, and that has a decoder in C.
+_AS_QUOTED_PRINTABLE = bytes.maketrans(b"%+&=", b"= \0\0")
+_NO_MARKS = bytes(range(256)).translate(None, b"%&=")
 
 
 def read_form(*forms: bytes) -> dict[str, list[str]]:
     """Each parameter's values. Java's client leaves spaces and non-ASCII text as they are."""
-    values: dict[str, list[str]] = {}
+    values: dict[str, list[str]] = defaultdict(list)
     for form in filter(None, forms):
-        for name, value in _fields(form):
-            values.setdefault(_text(name), []).append(_text(value))
-    return values
+        for name, value in _usual_fields(form) or _any_fields(form):
+            values[name].append(value)
+    return dict(values)
 
 
-def _fields(form: bytes) -> list[tuple[bytes, bytes]]:
-    if not (b"\xfe" in form or b"%\n" in form or b"%\r" in form):
-        data = a2b_qp(form.translate(_AS_QUOTED_PRINTABLE))
-        is_well_formed = len(data) == len(form) - 2 * form.count(b"%")
-        if is_well_formed and (data.count(0xFF), data.count(0xFE)) == (form.count(b"&"), form.count(b"=")):
-            fields = (field.partition(b"\xfe") for field in data.split(b"\xff"))
-            return [(name, value.replace(b"\xfe", b"=")) for name, _, value in fields]
-    fields = (field.partition(b"=") for field in form.replace(b"+", b" ").split(b"&"))
-    return [(unquote_to_bytes(name), unquote_to_bytes(value)) for name, _, value in fields]
+def _usual_fields(form: bytes) -> Iterator[tuple[str, str]] | None:
+    """None unless it is UTF-8, with whole escapes, no NUL and one `=` in each field."""
+    if any(end in form and b"%" + end in form for end in (b"\n", b"\r")):
+        return None
+    marks = form.translate(None, _NO_MARKS)
+    separators, data = marks.translate(None, b"%"), a2b_qp(form.translate(_AS_QUOTED_PRINTABLE))
+    try:
+        texts = data.decode().split("\0")
+    except UnicodeDecodeError:
+        return None
+    is_usual = (
+        len(data) == len(form) - 2 * (len(marks) - len(separators))
+        and len(texts) == len(separators) + 1
+        and separators == b"=&" * (len(separators) // 2) + b"="
+    )
+    return zip(texts[::2], texts[1::2], strict=True) if is_usual else None
+
+
+def _any_fields(form: bytes) -> Iterator[tuple[str, str]]:
+    for field in form.replace(b"+", b" ").split(b"&"):
+        name, _, value = field.partition(b"=")
+        yield _text(unquote_to_bytes(name)), _text(unquote_to_bytes(value))
 
 
 def _text(data: bytes) -> str:

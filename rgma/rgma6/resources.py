@@ -8,7 +8,7 @@ from typing import ClassVar, TypeVar
 from rgma.catalog.rules import rules_of
 from rgma.catalog.schema import Schema, View
 from rgma.engine.engine import Engine
-from rgma.model.caller import Principal
+from rgma.model.caller import Action, Principal
 from rgma.model.clock import SECOND
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.table import Name, Table
@@ -89,6 +89,8 @@ class Resources:
             raise UnknownResourceError
         if resource.owner.name != caller.name:
             raise PermanentError("forbidden", f"Resource {id} belongs to another caller.")
+        if caller.scopes is not None and not (resource.owner.scopes or frozenset(Action)) <= caller.scopes:
+            raise PermanentError("forbidden", f"Resource {id} was made with a token of wider scope.")
         resource.last_call = self._engine.store.clock.now()
         return resource
 

@@ -9,6 +9,7 @@ from functools import partial
 
 from rgma.engine.engine import Engine
 from rgma.engine.limits import megabytes
+from rgma.model.caller import Action, Principal
 from rgma.model.clock import SECOND
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError, quoted
 from rgma.rgma6 import replies
@@ -144,6 +145,8 @@ class Servlets:
         name = request.optional("logicalName") or None
         if name and not (is_database and _LOGICAL_NAME.fullmatch(name)):
             raise invalid("A logicalName has up to 255 visible characters, and needs type=database.")
+        if name:
+            _check_may_write(owner)
         id = self._resources.next_id(owner)
         store = await self._stores.open(owner.name, name, is_history=is_history, is_latest=is_latest)
         return self._created(kind(id, owner, self._engine, self._stores, self._purging, store))
@@ -198,6 +201,7 @@ class Servlets:
         return replies.table(([name, True, named[name].is_latest] for name in sorted(named)), 3)
 
     async def _drop_tuple_store(self, request: Request) -> bytes:
+        _check_may_write(request.principal)
         if store := self._stores.named(request.principal.name).get(request.text("logicalName")):
             await self._stores.drop(store)
             with suppress(TemporaryError):  # Housekeeping tries again.
@@ -234,6 +238,11 @@ class Servlets:
                         await _logged(self._purging.purge(table, expired_too=True))
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), tick)
+
+
+def _check_may_write(caller: Principal) -> None:
+    if caller.scopes is not None and Action.INSERT not in caller.scopes:
+        raise PermanentError("forbidden", "Using a named store takes a token whose scope includes INSERT.")
 
 
 async def _constant(value: str | int, request: Request) -> bytes:

@@ -41,7 +41,9 @@ LITERALS += ["'2020-01-02'", "'01:02:03.5'", "'2020-01-02 01:02:03'", "'2020-01-
 
 @given(
     st.lists(
-        st.sampled_from(["a", "=", "&", "+", " ", "%", "%41", "%3D", "%26", "%C3%A9", "é", "\n", "4", "_"])
+        st.sampled_from(
+            ["a", "=", "&", "+", " ", "%", "%41", "%3D", "%26", "%C3%A9", "é", "\n", "%00", "a=", "4", "_"]
+        )
     )
 )
 def test_a_form_is_read_as_the_standard_library_reads_it(pieces):

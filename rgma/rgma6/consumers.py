@@ -20,6 +20,8 @@ _CELLS_AT_A_TIME = 32_768
 _MOST_WAITING_BYTES = 8 << 20  # Past this a continuous query just holds its place in the logs.
 _START_SECONDS = 2
 
+Written = tuple[pa.Array, int]  # Rows as XML, and how many columns they have.
+
 logger = logging.getLogger(__name__)
 
 
@@ -35,7 +37,9 @@ class Consumer(Resource):
         self._is_aborted = False
         self._warnings: dict[str, bool] = {}  # Whether each has been sent.
         self._columns = 0
-        self._waiting: deque[Iterator[pa.RecordBatch]] = deque()
+        self._waiting: deque[Iterator[Written]] = deque()
+        self._ahead: asyncio.Future[Written | None] | None = None  # The next of the first that is waiting.
+        self._popping = asyncio.Lock()
         self._waiting_bytes = 0
         self._has_room = asyncio.Event()
         self._written: pa.Array = pa.array([])  # The next rows, as XML.
@@ -97,26 +101,33 @@ class Consumer(Resource):
     async def has_aborted(self, request: Request) -> bytes:
         return replies.value(self._is_aborted)
 
-    def pop(self, most: int) -> bytes:
+    async def pop(self, most: int) -> bytes:
         """Raises the query's failure, once the rows from before it are gone."""
+        async with self._popping:
+            return await self._pop(most)
+
+    async def _pop(self, most: int) -> bytes:
         popped, count, most = [], 0, min(most, MOST_POPPED)
-        while count < most and self._has_rows():
+        while count < most and await self._has_rows():
             popped.append(self._written[: most - count])
             self._written, count = self._written[len(popped[-1]) :], count + len(popped[-1])
         if self.failure and not count:
             raise self.failure
-        is_last = (self._is_aborted or self._task.done()) and not (self.failure or self._has_rows())
+        columns = self._columns if count else 0
+        is_last = (self._is_aborted or self._task.done()) and not (self.failure or await self._has_rows())
         warning = " ".join(warning for warning, is_sent in self._warnings.items() if not is_sent)
         self._warnings = dict.fromkeys(self._warnings, True)
-        columns = self._columns if count else 0
         return replies.tuple_set(replies.joined(popped), count, columns, is_last=is_last, warning=warning)
 
-    def _has_rows(self) -> bool:
+    async def _has_rows(self) -> bool:
         while not len(self._written) and self._waiting:
-            if (batch := next(self._waiting[0], None)) is None:
+            ahead, self._ahead = self._ahead, None
+            if (step := await ahead if ahead else next(self._waiting[0], None)) is None:
                 self._waiting.popleft()
-            else:
-                self._written, self._columns = replies.written_rows(batch), batch.num_columns
+                continue
+            self._written, self._columns = step
+            if len(self._written) > MOST_POPPED:  # Write more while the client pops these.
+                self._ahead = asyncio.ensure_future(asyncio.to_thread(next, self._waiting[0], None))
         if not self._waiting:
             self._waiting_bytes = 0
             self._has_room.set()
@@ -127,8 +138,9 @@ def table_changed(table: Name) -> TemporaryError:
     return TemporaryError("stale", f"Table {table} has changed. Start the query again.")
 
 
-def _in_steps(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _in_steps(batches: Iterable[pa.RecordBatch]) -> Iterator[Written]:
     """Each is small enough to write on the event loop."""
     for batch in batches:
         step = max(1, _CELLS_AT_A_TIME // batch.num_columns)
-        yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+        for start in range(0, len(batch), step):
+            yield replies.written_rows(batch.slice(start, step)), batch.num_columns

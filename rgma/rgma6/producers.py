@@ -20,7 +20,7 @@ from rgma.rgma6.request import Request, invalid
 from rgma.rgma6.resources import Resource, UnknownResourceError
 from rgma.rgma6.stores import Shelf, Standing, Stores, TupleStore
 
-_READ_ON_THE_LOOP = 128 << 10  # Characters.
+_READ_ON_THE_LOOP = 256 << 10  # Characters.
 _LEASE_SECONDS = 86_400  # The resource's end closes it sooner, and an insert declares it again.
 
 

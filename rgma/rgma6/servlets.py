@@ -179,7 +179,7 @@ class Servlets:
     async def _pop(self, request: Request) -> bytes:
         most, consumer = request.integer("maxCount", 1), self._resources.called(request, Consumer)
         try:
-            return consumer.pop(most)
+            return await consumer.pop(most)
         except TemporaryError:  # It vanishes, so that its client starts the query again.
             await self._resources.end(consumer, destroy=True)
             raise

@@ -91,7 +91,11 @@ class Holders:
 
     def __init__(self, table: Table, holdings: Mapping[str, Holding], known: "Holders | None") -> None:
         self.table = table
-        self.holdings = dict(holdings)
+        self.holdings = holdings = {
+            node: held
+            for node, held in holdings.items()
+            if held.stored is not None or held.on_demand is not None
+        }
         unchanged = known.holdings if known and known.table is table else {}
         self.predicates: dict[str, Predicate] = {
             node: known.predicates[node] if known and unchanged.get(node) is holding else self._read(holding)

@@ -88,7 +88,7 @@ class Consumer(Resource):
         self._abort()
         await asyncio.wait([self._task])
 
-    def outlives_change_of(self, table: Name) -> bool:
+    def hear_of_change(self, table: Name) -> bool:
         if not self._task.done():
             self._abort()
             self.failure = table_changed(table)

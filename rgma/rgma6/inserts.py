@@ -4,12 +4,13 @@
 for which it gives the same.
 """
 
+import asyncio
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from rgma.catalog.schema import Schema
 from rgma.engine.values import target_columns
@@ -22,11 +23,15 @@ from rgma.model.types import INTEGER_BITS, NUMBERS, TEXTS, TIMESTAMPS, Kind
 from rgma.rgma6.dialect import refused
 
 Row = Sequence[str | None]
+Group = tuple[Table, Sequence[Column], list[Row]]
+
+_READ_ON_THE_LOOP = 256 << 10  # Characters.
+_GROUPS_ON_THE_LOOP = 8
 
 _HEAD = re.compile(r"\s*INSERT\s+INTO\s+[\w.$]+\s*\([\w\s,$]+\)\s*VALUES\s*\(", re.IGNORECASE | re.ASCII)
 _NUMBER = r"[+-]?+(?:[0-9]++(?:\.[0-9]++)?+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,4})?+"
-_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_CLOCK = r"[0-9]{2}:[0-9]{2}:[0-9]{2}"
+_DATE = r"[0-9]{4}-[0-9][0-9]-[0-9][0-9]"
+_CLOCK = r"[0-9][0-9]:[0-9][0-9]:[0-9][0-9]"
 # Each has the part that is kept as its group, and then how to write it.
 _TIMES = {
     Kind.DATE: (rf"({_DATE})", "YYYY-MM-DD"),
@@ -38,46 +43,69 @@ _TIMES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Run:
-    """Neighbouring statements that name the same table and columns."""
+    """Neighbouring statements on one table, as the columns of one INSERT. What one leaves out is NULL."""
 
     table: Table
-    names: tuple[str, ...]
-    rows: list[Row]
+    count: int = 0
+    values: dict[Column, list[str | None]] = field(default_factory=dict)
+
+    def takes(self, table: Table, columns: Sequence[Column]) -> bool:
+        """A time column that is left out is now, but one that is NULL is refused."""
+        return table is self.table and not (
+            table.time and (table.stamp in columns) != (table.stamp in self.values)
+        )
+
+    def add(self, columns: Sequence[Column], rows: list[Row]) -> None:
+        for column, values in zip(columns, zip(*rows, strict=True), strict=True):
+            if column not in self.values:
+                self.values[column] = [None] * self.count
+            self.values[column] += values
+        self.count += len(rows)
+        for known in self.values.values():
+            known += [None] * (self.count - len(known))
 
     def first(self, count: int) -> Insert:
-        cells = [(values, None) for values in zip(*self.rows[:count], strict=True)]
-        return Insert(self.table.name, self.names, cells)
+        names = tuple(column.name for column in self.values)
+        return Insert(self.table.name, names, [(values[:count], None) for values in self.values.values()])
 
 
-def runs(statements: Sequence[str], schema: Schema) -> tuple[list[Run], RgmaError | None]:
+async def runs(statements: Sequence[str], schema: Schema) -> tuple[list[Run], RgmaError | None]:
     """The statements before the first that cannot be read, and what is wrong with that one."""
     found: list[Run] = []
+
+    def take(groups: Iterable[Group]) -> None:
+        for table, columns, rows in groups:
+            if not (found and found[-1].takes(table, columns)):
+                found.append(Run(table))
+            found[-1].add(columns, rows)
+
+    groups = _read(statements, schema)
     try:
-        for table, names, rows in _read(statements, schema):
-            if found and found[-1].table is table and found[-1].names == names:
-                found[-1].rows.extend(rows)
-            else:
-                found.append(Run(table, names, rows))
+        if sum(map(len, statements)) <= _READ_ON_THE_LOOP:
+            take(islice(groups, _GROUPS_ON_THE_LOOP))
+        if sum(run.count for run in found) < len(statements):
+            await asyncio.to_thread(take, groups)
     except RgmaError as error:
         return found, error
     return found, None
 
 
-def _read(statements: Sequence[str], schema: Schema) -> Iterator[tuple[Table, tuple[str, ...], list[Row]]]:
+def _read(statements: Sequence[str], schema: Schema) -> Iterator[Group]:
     done = 0
     while done < len(statements):
         rows: list[Row] = []
         if head := _HEAD.match(statements[done]):
             name, names = _target(head[0])
             table = schema.stored_table(name)
-            match_row = _row_pattern(head[0], tuple(column.type.kind for column in table.writable(names)))
+            columns = table.writable(names)
+            match_row = _row_pattern(head[0], tuple(column.type.kind for column in columns))
             matches = map(match_row.fullmatch, map(statements.__getitem__, range(done, len(statements))))
             rows = list(map(re.Match.groups, filter(None, takewhile(bool, matches))))
             if "''" in " ".join(statements[done : done + len(rows)]):
                 rows = list(map(_unescaped, rows))
-        yield (table, names, rows) if rows else read_one(statements[done], schema)
+        yield (table, columns, rows) if rows else read_one(statements[done], schema)
         done += len(rows) or 1
 
 
@@ -113,19 +141,18 @@ def _usual(kind: Kind) -> str:
     return r"((?i:TRUE|FALSE))" if kind is Kind.BOOLEAN else r"'([^'\0]*+(?:''[^'\0]*+)*+)'"
 
 
-def read_one(sql: str, schema: Schema) -> tuple[Table, tuple[str, ...], list[Row]]:
+def read_one(sql: str, schema: Schema) -> Group:
     insert = parse(sql)
     if not (isinstance(insert, Insert) and insert.is_literal and len(insert.cells[0][0]) == 1):
         raise refused(f"{quoted(sql)} is not an INSERT of one row of literals.")
     name, names = _target.__wrapped__(sql)
     table = schema.stored_table(name)
+    columns = target_columns(table, names, len(insert.cells))
     row = [
         None if value is None else _spelled(str(value), column, is_quoted=unquoted is None)
-        for ([value], unquoted), column in zip(
-            insert.cells, target_columns(table, names, len(insert.cells)), strict=True
-        )
+        for ([value], unquoted), column in zip(insert.cells, columns, strict=True)
     ]
-    return table, names, [row]
+    return table, columns, [row]
 
 
 def _spelled(text: str, column: Column, *, is_quoted: bool) -> str:

@@ -20,7 +20,6 @@ from rgma.rgma6.request import Request, invalid
 from rgma.rgma6.resources import Resource, UnknownResourceError
 from rgma.rgma6.stores import Shelf, Standing, Stores, TupleStore
 
-_READ_ON_THE_LOOP = 256 << 10  # Characters.
 _LEASE_SECONDS = 86_400  # The resource's end closes it sooner, and an insert declares it again.
 
 
@@ -171,10 +170,7 @@ class Primary(StoringProducer):
             raise invalid("Give at least one parameter insert.")
         async with self._one_at_a_time:
             self._check_live()
-            if sum(map(len, statements)) <= _READ_ON_THE_LOOP:
-                runs, unreadable = inserts.runs(statements, schema)
-            else:
-                runs, unreadable = await asyncio.to_thread(inserts.runs, statements, schema)
+            runs, unreadable = await inserts.runs(statements, schema)
             stored = 0
             for run in runs:
                 count, error = await self._insert_leading(request.principal, run, latest)
@@ -187,7 +183,7 @@ class Primary(StoringProducer):
         self, caller: Principal, run: inserts.Run, latest: int | None
     ) -> tuple[int, RgmaError | None]:
         """The engine takes all rows or none, so offer it those before the row that it refused."""
-        count, refusal = len(run.rows), None
+        count, refusal = run.count, None
         while count:
             try:
                 await self._insert(caller, run, count, latest)

@@ -41,8 +41,8 @@ class Resource(ABC):
     @abstractmethod
     async def end(self, *, destroy: bool) -> None: ...
 
-    def outlives_change_of(self, table: Name) -> bool:
-        """Whether it stays for now, to tell its owner."""
+    def hear_of_change(self, table: Name) -> bool:
+        """Says whether it stays for now, to tell its owner."""
         return False
 
 
@@ -99,11 +99,11 @@ class Resources:
             await resource.end(destroy=destroy)
 
     def outdated(self) -> list[Resource]:
-        """Those whose owners have stopped calling, or whose tables have changed."""
+        """Those whose owners have stopped calling, or that a change to a table ends."""
         schema, oldest = self._engine.catalog.schema, self._engine.store.clock.now() - self._lifetime
         return [
             resource
             for resource in self.live.values()
             if resource.last_call < oldest
-            or ((table := resource.changed_table(schema)) and not resource.outlives_change_of(table))
+            or ((table := resource.changed_table(schema)) and not resource.hear_of_change(table))
         ]

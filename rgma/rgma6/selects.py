@@ -48,18 +48,24 @@ def translate(text: str, type: QueryType, interval: int | None, schema: Schema) 
     items = query.get("select_list", [])
     is_plain = all(item["class"] == "COLUMN_REF" for item in items)
     columns = [item["column_names"][-1] for item in items] if is_plain else None
-    references = [
-        (node, schema.relation(_name(node["qualified_name"]["path"])))
-        for node in tree.table_references(query)
-        if node["type"] == "BASE_TABLE"
-    ]
+    paths = ((node, _path(node)) for node in tree.table_references(query))
+    references = [(node, schema.relation(_name(path))) for node, path in paths if path]
     _put_metadata_after_stars(query, {id(node): found for node, found in references})
     if type is QueryType.HISTORY or (type is QueryType.CONTINUOUS and interval is not None):
         for node, found in references:
-            if _has_history(found):
+            if node["type"] == "BASE_TABLE" and _has_history(found):
                 _read_history(node, found.name, interval if type is QueryType.CONTINUOUS else None)
     named = [found for _, found in references]
     return Translation(text, type, tree.query_text(query), named, _tables_under(named, schema), columns)
+
+
+def _path(table: Node) -> list[str]:
+    """The name of a table, also in `history()`. Any other function has none."""
+    if table["type"] == "BASE_TABLE":
+        return list(table["qualified_name"]["path"])
+    call = table["function"]
+    is_history = call["function_name"].lower() == "history" and call["arguments"]
+    return list(call["arguments"][0]["expression"].get("column_names", ())) if is_history else []
 
 
 def _name(path: list[str]) -> Name:

@@ -1,5 +1,6 @@
 """What old clients send, and what their parsers can take."""
 
+import asyncio
 import socket
 from urllib.parse import parse_qs, urlencode, urlsplit
 
@@ -59,12 +60,12 @@ def test_a_form_is_read_as_the_standard_library_reads_it(pieces):
 def test_both_readers_of_inserts_agree(column):
     for literal in LITERALS:
         sql = f"INSERT INTO default.t ({column}) VALUES ({literal})"
-        runs, error = inserts.runs([sql], SCHEMA)
+        runs, error = asyncio.run(inserts.runs([sql], SCHEMA))
         if error:
             with pytest.raises(RgmaError):
                 inserts.read_one(sql, SCHEMA)
         else:
-            [[fast]], [[plain]] = runs[0].rows, inserts.read_one(sql, SCHEMA)[2]
+            [[fast]], [[plain]] = runs[0].values.values(), inserts.read_one(sql, SCHEMA)[2]
             assert fast == plain or float(fast) == float(plain), sql
 
 
@@ -95,6 +96,23 @@ def test_a_long_list_keeps_the_rows_before_its_first_failure(old, statement, com
     answer = old.producer(table).call("insert", insert=[*good, statement.format(t=table), late, *good])
     assert (answer.tag, answer.succeeded) == ("p", 300) and complaint in answer.message
     assert old.node.value(f"SELECT count(*) FROM history({table})") == 300
+
+
+def test_a_list_may_mix_tables_and_columns(old):
+    one, two = old.table(), old.table()
+    producer = old.producer(one)
+    producer.call("declareTable", tableName=f"default.{two}", lrpSec=60)
+    shapes = [
+        f"{one} (id) VALUES ({{}})",
+        f"{one} (NOTE, id) VALUES ('x', {{}})",
+        f"{two} (id) VALUES ({{}})",
+    ]
+    statements = [f"INSERT INTO default.{shapes[n % 3].format(n)}" for n in range(30)]
+    assert producer.call("insert", insert=statements).value == "OK"
+    assert old.node.rows(f"FROM history({one})") == [
+        [n, "x" if n % 3 else None] for n in range(30) if n % 3 < 2
+    ]
+    assert old.node.value(f"SELECT count(*) FROM {two}") == 10
 
 
 def exchange(node, head, body=b""):

@@ -19,6 +19,7 @@ def test_each_store_has_its_own_latest_rows(old, node):
     node.sql(f"CHECKPOINT {table}")
     assert node.rows(f"SELECT note FROM {table}") == [["second"]]
     assert old.rows(f"SELECT note FROM default.{table}", producerConnections=first.connection) == [["first"]]
+    assert old.rows(f"SELECT note FROM history({table})", producerConnections=first.connection) == [["first"]]
     second.insert(table, "(1, 'brief')", lrpSec=1)
     eventually(lambda: node.rows(f"SELECT note FROM {table}") == [["first"]])
 
@@ -107,3 +108,14 @@ def test_two_nodes_are_one_database(tmp_path):
         answer = here.query(select, "history")
         assert len(answer.rows) == 2 and "node there is away" in answer.message
         assert here.node.post(f"FROM {table}").status == 503
+
+
+def test_an_archive_keeps_a_destroyed_producers_rows(old, node):
+    table = old.table()
+    node.sql(f"CREATE ARCHIVE {table}_copy ON {table}")
+    producer = old.producer(table)
+    producer.insert(table, "(1, 'a')", "(1, 'b')")
+    eventually(lambda: node.value(f"SELECT lag FROM rgma.archives WHERE name = '{table}_copy'") == 0)
+    producer.call("destroy")
+    answer = old.query(f"SELECT note FROM default.{table} ORDER BY note", "history")
+    assert (answer.rows, answer.message, old.rows(f"FROM {table}")) == ([["a"], ["b"]], "", [])

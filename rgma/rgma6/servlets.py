@@ -85,11 +85,11 @@ class Servlets:
                 "dropTupleStore": self._drop_tuple_store,
             },
             "RegistryServlet": {
-                "getProperty": partial(self._get_property, Producer),
+                "getProperty": partial(self._get_property, (Primary, Secondary, OnDemand)),
                 "getAllProducersForTable": self._registry.get_all_producers_for_table,
             },
             "SchemaServlet": {
-                "getProperty": partial(self._get_property, Resource),
+                "getProperty": partial(self._get_property, (Primary, Secondary, OnDemand, Consumer)),
                 "createTable": schema.create_table,
                 "dropTable": schema.drop_table,
                 "createIndex": schema.create_index,
@@ -114,7 +114,7 @@ class Servlets:
 
     def _of_any_resource(self, kind: type[Resource]) -> dict[str, Operation]:
         ends = {name: partial(self._end, kind, name == "destroy") for name in ("close", "destroy")}
-        return {**ends, "getProperty": partial(self._get_property, kind)}
+        return {**ends, "getProperty": partial(self._get_property, (kind,))}
 
     def _on(self, kind: type[R], method: Callable[[R, Request], Awaitable[bytes]]) -> Operation:
         async def operation(request: Request) -> bytes:
@@ -189,11 +189,11 @@ class Servlets:
             await self._resources.end(self._resources.called(request, kind), destroy=destroy)
         return replies.OK
 
-    async def _get_property(self, kind: type[Resource], request: Request) -> bytes:
+    async def _get_property(self, kinds: tuple[type[Resource], ...], request: Request) -> bytes:
         """The caller's own resources, each with the seconds since its last call."""
         request.choice("name", "resources")
         now, caller = self._engine.store.clock.now(), request.principal.name
-        own = [r for r in self._resources.live.values() if isinstance(r, kind) and r.owner.name == caller]
+        own = [r for r in self._resources.live.values() if isinstance(r, kinds) and r.owner.name == caller]
         return replies.table(((r.servlet, r.id, (now - r.last_call) // SECOND) for r in own), 3)
 
     async def _list_tuple_stores(self, request: Request) -> bytes:

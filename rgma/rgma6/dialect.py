@@ -28,7 +28,7 @@ _VIEW = rf"CREATE VIEW ({NAME}) AS SELECT ({_NAMES}) FROM ({NAME})"
 _EQUALITY = rf"(?:{NAME} \. )?{NAME} = (?:''|(?:\. )?[0-9][0-9.eE+-]*)"
 _PREDICATE = rf"WHERE {_EQUALITY}(?: AND {_EQUALITY})*"
 _TYPES_IN_WORDS = "INTEGER, REAL, DOUBLE PRECISION, DATE, TIME, TIMESTAMP, CHAR or VARCHAR(n)"
-_RESERVED = re.compile(
+RESERVED = re.compile(
     "ALL|AND|AS|ASC|BETWEEN|BY|CREATE|DESC|DISTINCT|FROM|GROUP|HAVING|IN|INSERT|INTO|IS|JOIN|LIKE|NOT|NULL|"
     "ON|OR|ORDER|PRIMARY|SELECT|TABLE|UNION|VALUES|WHERE",
     re.IGNORECASE,
@@ -60,7 +60,7 @@ def _in_form(sql: str, pattern: str, form: str) -> re.Match[str]:
 
 
 def checked_name(name: str) -> str:
-    if not re.fullmatch(NAME, name) or _RESERVED.fullmatch(name):
+    if not re.fullmatch(NAME, name) or RESERVED.fullmatch(name):
         raise refused(
             f"{quoted(name)} cannot be a name: use a letter and up to 127 more letters, digits and _$, "
             "and no SQL keyword."

@@ -9,11 +9,12 @@ from rgma.language import tree
 from rgma.language.literals import identifier, qualified
 from rgma.language.parser import parse
 from rgma.language.statements import Select
+from rgma.language.tokens import Tokens
 from rgma.language.tree import Node
 from rgma.mediator.row_by_row import check_row_by_row
-from rgma.model.errors import quoted
+from rgma.model.errors import PermanentError, quoted
 from rgma.model.table import DEFAULT_VDB, METADATA, Name, Table
-from rgma.rgma6.dialect import prefixed_name, refused
+from rgma.rgma6.dialect import RESERVED, prefixed_name, refused
 
 _TESTS = {"COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_LESSTHAN", "COMPARE_GREATERTHAN"}
 _TESTS |= {"COMPARE_LESSTHANOREQUALTO", "COMPARE_GREATERTHANOREQUALTO"}
@@ -42,7 +43,10 @@ def translate(text: str, type: QueryType, interval: int | None, schema: Schema) 
     select = parse(text)
     if not isinstance(select, Select) or select.parameters:
         raise refused(f"{quoted(text)} is not a SELECT without parameters.")
-    query = tree.parse_query(select.sql)
+    try:
+        query = tree.parse_query(select.sql)
+    except PermanentError:
+        query = tree.parse_query(_with_names_quoted(select.sql, schema))
     if type in (QueryType.CONTINUOUS, QueryType.STATIC):
         _check_simple(query, type)
     items = query.get("select_list", [])
@@ -57,6 +61,24 @@ def translate(text: str, type: QueryType, interval: int | None, schema: Schema) 
                 _read_history(node, found.name, interval if type is QueryType.CONTINUOUS else None)
     named = [found for _, found in references]
     return Translation(text, type, tree.query_text(query), named, _tables_under(named, schema), columns)
+
+
+def _with_names_quoted(sql: str, schema: Schema) -> str:
+    """R-GMA 6 has no quotes, and lets a table or column be called by what DuckDB reserves, such as `end`."""
+    spans = [(token.start, token.end + 1) for token in Tokens(sql).all]
+    words, names = {sql[start:end].lower() for start, end in spans}, set[str]()
+    for found in schema.relations():
+        if found.name.table.lower() in words:
+            columns = (
+                found.by_name if isinstance(found, Table) else (name.lower() for name, _ in found.columns)
+            )
+            names.update([found.name.table.lower(), *columns])
+    pieces, done = [], 0
+    for start, end in spans:
+        if (word := sql[start:end]).lower() in names and not RESERVED.fullmatch(word):
+            pieces += [sql[done:start], identifier(word)]
+            done = end
+    return "".join([*pieces, sql[done:]])
 
 
 def _path(table: Node) -> list[str]:

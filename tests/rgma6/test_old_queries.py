@@ -61,6 +61,12 @@ def test_one_time_queries_take_all_of_sql(old):
     assert old.rows(select, "history") == [["a"], ["b"]]
 
 
+def test_a_column_may_be_called_what_duckdb_reserves(old):
+    table = old.table("End INTEGER PRIMARY KEY, offset INTEGER")
+    old.producer(table).insert(table, "(1, 2)", columns="End, offset")
+    assert old.rows(f"SELECT offset, End FROM default.{table} WHERE end = 1") == [["2", "1"]]
+
+
 def test_an_interval_leaves_out_older_rows(old):
     table = old.table()
     consumer, producer = old.consumer(f"SELECT id FROM default.{table}", "continuous"), old.producer(table)

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rgma.bulk.buffers import bytes_outside, contents
-from rgma.bulk.cells import Escapes, Part, enclosed, is_numeric, join, texts
+from rgma.bulk.cells import TEXT, Escapes, Part, enclosed, is_numeric, join, texts
 from rgma.model.errors import RgmaError
+from rgma.model.values import MICROSECOND_RANGE
 
 Cell = str | int | bool | None
 
@@ -79,9 +80,13 @@ def _cells(array: pa.Array, field: pa.Field) -> list[Part]:
 
 def _timestamps(array: pa.Array) -> pa.Array:
     """As JDBC writes them: a space for the T, and always a fraction, with no spare zeros."""
-    iso = texts(array, pa.field("", array.type), padded=True)
+    extremes = pc.min_max(array.view(pa.int64())).as_py().values()
+    if array.type.unit == "us" and all((time or 0) in MICROSECOND_RANGE for time in extremes):
+        written = array.cast(TEXT)
+    else:
+        written = pc.replace_substring(texts(array, pa.field("", array.type), padded=True), "T", " ")
     if array.type.unit == "s":
-        return pc.replace_substring(iso, "T", " ")
-    trimmed = pc.ascii_rtrim(pc.replace_substring(iso, "T", " "), "0")
+        return written
+    trimmed = pc.ascii_rtrim(written, "0")
     is_whole = pc.ends_with(trimmed, ".")
     return pc.if_else(is_whole, join([trimmed, "0"]), trimmed) if is_whole.true_count else trimmed

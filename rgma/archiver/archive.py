@@ -18,7 +18,6 @@ from rgma.catalog.schema import Archive
 from rgma.model import spans
 from rgma.model.errors import RgmaError
 from rgma.model.hidden import ORIGIN_LOG, ORIGIN_POSITION, log_number
-from rgma.peer.link import PATIENCE
 from rgma.store.chunk import Chunk
 from rgma.store.commit import Payload
 from rgma.store.segment import Segment
@@ -96,10 +95,7 @@ class Archiver:
                 await self._settle()
                 await self._follow(archive, node, log)
             except RgmaError as error:
-                if error.code == "stale":
-                    await self._membership.replication.try_to_catch_up(node)
-                    continue
-                if error.code not in (complaint, "unavailable"):
+                if error.code not in (complaint, "unavailable", "stale"):
                     name = self._membership.catalog.directory.nodes[node].name
                     logger.warning("Archive %s cannot take rows from %s: %s", archive.name, name, error)
                 complaint = error.code
@@ -117,7 +113,6 @@ class Archiver:
 
         async def take(position: int, *, is_behind: bool) -> tuple[Stretch, Segment | None]:
             request = Take(membership.catalog.schema_revision, archive.id, position, stored(), is_behind)
-            patience = membership.patience_for(node, PATIENCE)
             with closing(Delivery(intake.log.folder)) as delivery:
 
                 async def receive(piece: Piece) -> None:
@@ -126,10 +121,9 @@ class Archiver:
                     else:
                         await asyncio.to_thread(delivery.write, piece)
 
-                stretch = await membership.network.call(node, TAKE, request, receive, patience=patience)
-                return stretch, await asyncio.to_thread(
-                    delivery.segment, stretch.file
-                ) if stretch.file else None
+                stretch = await membership.call(node, TAKE, request, receive)
+                file = await asyncio.to_thread(delivery.segment, stretch.file) if stretch.file else None
+                return stretch, file
 
         upstream = log if archive.upstream else None
         while True:

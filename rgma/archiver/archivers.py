@@ -1,18 +1,21 @@
 """Runs the archives and roll-ups that the catalog gives this node, and supplies those of others."""
 
 import asyncio
+import time
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 
 from rgma.archiver.archive import Archiver
 from rgma.archiver.intake import Intake
-from rgma.archiver.rollup import REDUCE, Reducing, Roller
+from rgma.archiver.reducing import REDUCE, Reducing
+from rgma.archiver.rollup import Roller
 from rgma.archiver.supply import TAKE, Supply
 from rgma.catalog.directory import LogReport, Report
 from rgma.consumer.federation import Federation
 from rgma.store.store import Store
 
 _LARGE_TRANSFERS = 2
+_PARTING_SECONDS = 3
 
 
 class Archivers:
@@ -30,6 +33,20 @@ class Archivers:
     def start(self) -> None:
         self._membership.catalog.watchers.add(self.refresh)
         self.refresh()
+
+    async def let_followers_finish(self) -> None:
+        """Before a clean stop, so that archives and roll-ups can stand in for this node."""
+        started, logs = time.monotonic(), [stored.log for stored in self._store.tables.values()]
+        ends = [
+            (log, id, log.end)
+            for log in logs
+            for id, heard in log.followers_heard.items()
+            if started - heard < _PARTING_SECONDS
+        ]
+        while time.monotonic() - started < _PARTING_SECONDS and any(
+            log.followers.get(id, end) < end for log, id, end in ends
+        ):
+            await asyncio.sleep(0.02)
 
     async def stop(self) -> None:
         self._membership.catalog.watchers.discard(self.refresh)
@@ -71,10 +88,8 @@ class Archivers:
                 roller = Roller(self._federation, store, self._intake(rollup.states), view, rollup)
                 self._running[rollup.states] = roller
                 self._federation.sources.before_reading[rollup.states] = roller.before_reading
-        for (
-            id,
-            stored,
-        ) in store.tables.items():  # Until a follower says how far it has got, it needs every row.
+        # Until a follower says how far it has got, it needs every row.
+        for id, stored in store.tables.items():
             stored.log.followers = {
                 follower: stored.log.followers.get(follower, 0) for follower in followers.get(id, ())
             }

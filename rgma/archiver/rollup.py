@@ -1,23 +1,23 @@
-"""Roll-ups: each source reduces its new rows, and the roll-up's node appends the states."""
+"""One roll-up on this node: it appends the states that each source's new rows reduce to."""
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from itertools import chain, count
 
-import msgspec
 import pyarrow as pa
 
 from rgma.archiver.intake import Intake
+from rgma.archiver.reducing import REDUCE, Reduce
 from rgma.bulk.types import arrow_type
-from rgma.catalog.access import UNLIMITED
+from rgma.catalog.access import UNLIMITED, Rights
 from rgma.catalog.directory import Cover, Node, State, log_id
-from rgma.catalog.keyvalue import Revision
 from rgma.catalog.replication import BRIEF_PATIENCE, stale
 from rgma.catalog.schema import Rollup, View
 from rgma.consumer.federation import Federation
-from rgma.consumer.scoping import between
+from rgma.consumer.recall import Recall
+from rgma.consumer.routes import spread
 from rgma.consumer.snapshot import Snapshot
 from rgma.consumer.spool import Spool
 from rgma.consumer.terms import Terms
@@ -25,185 +25,184 @@ from rgma.mediator.guards import rights_within
 from rgma.mediator.plan import Mode
 from rgma.mediator.simple import stored_by_name
 from rgma.model import spans
-from rgma.model.errors import PermanentError, RgmaError, TemporaryError
+from rgma.model.errors import MissingError, PermanentError, RgmaError, TemporaryError
 from rgma.model.gaps import Gaps
 from rgma.model.hidden import OWN
 from rgma.model.table import Table
-from rgma.peer.network import Caller, Operation
 from rgma.store.chunk import Chunk
 from rgma.store.parts import Part
 from rgma.store.staging import stage
 from rgma.store.store import Store
 
-_ROWS_AT_A_TIME = 16_000_000
-# Each round adds a state for every group that has new rows, so rounds are rare unless someone is watching.
-_WATCHED_SECONDS, _UNWATCHED_SECONDS = 0.5, 60
+_TICK_SECONDS = 0.5
+_SOURCES_A_TICK = 10  # Unless someone subscribes, each is asked every few ticks, and less often among many.
+_FEWEST_TICKS = 4
+_TICKS_FOR_THE_GONE = 600
 
 logger = logging.getLogger(__name__)
 
 
-class Reduce(msgspec.Struct, frozen=True):
-    schema: Revision
-    states: str
-    position: int  # The roll-up has the rows below this on its disk.
-
-
-# The parts are batches of states. The reply may have one more, and says which rows they stand for.
-REDUCE = Operation[Reduce, memoryview, tuple[memoryview | None, Cover]](
-    "reduce", Reduce, memoryview, tuple[memoryview | None, Cover]
-)
-
-
-@dataclass(frozen=True)
-class Reducing:
-    """The source's side."""
-
-    federation: Federation
-    store: Store
-
-    async def reduce(self, request: Reduce, caller: Caller[memoryview]) -> tuple[memoryview | None, Cover]:
-        membership = self.federation.membership
-        await membership.replication.agree_on(request.schema, caller.node)
-        rollups = {found[1].states: found for found in membership.catalog.schema.rollups()}
-        if request.states not in rollups:  # It was dropped, and its node has yet to stop it.
-            raise stale("The roll-up")
-        view, rollup = rollups[request.states]
-        log = self.store.find(rollup.source).log
-        log.followers[rollup.states] = request.position
-        first, end, now = max(request.position, log.start), log.end, self.store.clock.now()
-        parts, reached, rows = log.parts_from(first), end, 0
-        for number, part in enumerate(parts):
-            if rows >= _ROWS_AT_A_TIME:
-                parts, reached = parts[:number], part.extent.first
-                break
-            rows += len(part)
-        cover = Cover(spans.united([(first, reached)]), end, now)
-        if not parts:
-            return None, cover
-        rights = rights_within(membership.catalog.schema, view, log.table)
-        plan = (await self.federation.routes.route(rollup.partial, rights, Mode.HISTORY)).plan
-        snapshot = Snapshot(
-            plan.sources[0], parts, 0, [between(first, reached)] if parts[0].extent.first < first else []
-        )
-        async with self.federation.queries.execution(patient=True) as execution:
-            states = await execution.call(execution.start, plan, (), [snapshot])
-            last = await states.send(lambda data: caller.send(memoryview(data)))
-        return memoryview(last) if last else None, cover
-
-
 class Roller:
-    """The roll-up's side."""
-
     def __init__(
         self, federation: Federation, store: Store, intake: Intake, view: View, rollup: Rollup
     ) -> None:
         self._federation = federation
-        self._membership = federation.membership
+        self._membership, self._catalog = federation.membership, federation.membership.catalog
         self._store = store
         self._intake = intake
-        self._name, self._rollup = view.name, rollup
-        self._locks: dict[str, asyncio.Lock] = {}
+        self._view, self._rollup = view, rollup
+        # For each source: the round that is running, and the one that all who came since are waiting for.
+        self._running: dict[str, asyncio.Task[Gaps]] = {}
+        self._next: dict[str, asyncio.Task[Gaps]] = {}
+        self._complaint = ""
+        self._rolling = asyncio.create_task(self._keep_rolling())
         intake.log.condense = self._merged
-        self._tasks = {asyncio.create_task(self._keep_rolling())}
 
     async def stop(self) -> None:
         self._intake.log.condense = None
-        for task in self._tasks:
+        tasks = [self._rolling, *self._running.values(), *self._next.values()]
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    @property
+    def _table(self) -> Table:
+        if table := self._catalog.schema.by_id.get(self._rollup.source):
+            return table
+        raise stale("The roll-up")
+
+    @property
+    def _rights(self) -> Rights:
+        return rights_within(self._catalog.schema, self._view, self._table)
 
     async def before_reading(self, terms: Terms) -> None:
-        await self._membership.replication.try_to_catch_up()
-        terms.gaps.add(await self._round())
+        """Take in all that the sources have now."""
+        seconds = terms.wait_for_others()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds and seconds / 4):
+                await self._membership.replication.try_to_catch_up()
+        route = await self._federation.routes.route(self._rollup.partial, self._rights, Mode.HISTORY)
+        [share] = (source.share for source in (await spread(route)).sources if source.share)
+        matching = set(self._catalog.directory.holders(self._table).matching(share.wanted(())))
+        nodes = [node for node in self._catalog.directory.sources(self._rollup.source) if node.id in matching]
+        rounds = {self._round(node): node for node in nodes}
+        if rounds:
+            await asyncio.wait(rounds, timeout=terms.wait_for_others())
+        for round, node in rounds.items():
+            if not round.done():
+                terms.gaps.missing[node.name] = "it did not answer within the query's timeout"
+            elif round.cancelled():
+                raise stale("The roll-up")
+            else:
+                terms.gaps.add(round.result())
+
+    async def _keep_rolling(self) -> None:
+        for tick in count():
+            nodes = self._catalog.directory.sources(self._rollup.source)
+            period = 1 if self._intake.log.watchers else max(_FEWEST_TICKS, len(nodes) // _SOURCES_A_TICK)
+            for node in nodes[tick % period :: period]:
+                is_gone = node.state in (State.LOST, State.FORGOTTEN)
+                if node.id not in self._running and not (is_gone and tick % _TICKS_FOR_THE_GONE >= period):
+                    self._round(node)
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _round(self, node: Node) -> "asyncio.Task[Gaps]":
+        """One that starts after this call. Callers share it, and one who gives up cuts no commit short."""
+
+        async def run() -> Gaps:
+            if earlier := self._running.get(node.id):
+                await asyncio.wait([earlier])
+            self._running[node.id] = self._next.pop(node.id)
+            try:
+                return await self._catch_up(self._catalog.directory.nodes[node.id])
+            except PermanentError as error:
+                message = f"Roll-up {self._view.name} cannot take the rows of {node.name}. {error}"
+                raise PermanentError(error.code, message) from None
+            finally:
+                del self._running[node.id]
+
+        if node.id not in self._next:
+            self._next[node.id] = asyncio.create_task(run())
+            self._next[node.id].add_done_callback(self._note_failure)
+        return self._next[node.id]
+
+    def _note_failure(self, round: "asyncio.Task[Gaps]") -> None:
+        error = None if round.cancelled() else round.exception()
+        if error and not isinstance(error, TemporaryError) and str(error) != self._complaint:
+            self._complaint = str(error)
+            logger.warning("%s", error, exc_info=None if isinstance(error, RgmaError) else error)
+
+    async def _catch_up(self, node: Node) -> Gaps:
+        recall = Recall(self._federation, self._store, self._table, Terms(self._rights.principal), node.id)
+        try:
+            try:
+                await self._take_from_source(node, recall)
+            except TemporaryError as error:
+                if error.code != "unavailable":
+                    raise
+                return await self._do_without(node, recall, error.reason)
+        except MissingError as error:
+            return Gaps(dict.fromkeys(error.missing, "its archive has rows that the roll-up lacks"))
+        return Gaps()
+
+    async def _take_from_source(self, node: Node, recall: Recall) -> None:
+        """All that it has now. The last request only says so, so that it need not keep them."""
+        goal = None
+        while True:
+            position, spool = spans.end_of(self._cover(node).spans), Spool(self._federation.spools)
+            last, cover = await self._membership.call(
+                node.id,
+                REDUCE,
+                Reduce(self._catalog.schema_revision, self._rollup.states, position),
+                spool.add,
+                BRIEF_PATIENCE,
+            )
+            if last:
+                await spool.add(last)
+            [(first, reached)], expired = cover.spans, []
+            if first > position and self._catalog.schema.archives_of(self._table):
+                expired, first = await recall.query(self._rollup.partial, position, first), position
+            await self._commit(
+                node, chain(expired, spool), Cover(((first, reached),), cover.source_end, cover.heard)
+            )
+            if reached == position or position >= (goal := goal or cover.source_end):
+                return
+
+    async def _do_without(self, node: Node, recall: Recall, reason: str) -> Gaps:
+        cover = self._cover(node)
+        position = spans.end_of(cover.spans)
+        end, gaps = await recall.reach_without_source(self._rollup.partial, reason)
+        if not gaps.missing:
+            if position < end:
+                states = await recall.query(self._rollup.partial, position, end)
+                await self._commit(node, states, Cover(((position, end),), end, cover.heard))
+            return gaps
+        if node.state is State.FORGOTTEN:
+            return gaps
+        report = (await self._membership.last_reports([node.id])).get(node.id)
+        end = max(cover.source_end, report.of(self._rollup.source).end if report else 0)
+        heard = max(cover.heard, report.time if report else 0)
+        return Gaps(as_of={node.name: heard}) if heard and position >= end else Gaps({node.name: reason})
+
+    def _cover(self, node: Node) -> Cover:
+        return self._intake.cover(log_id(node.id, self._rollup.source))
+
+    async def _commit(self, node: Node, states: Iterable[pa.RecordBatch], news: Cover) -> None:
+        log, payloads = self._intake.log, []
+        if any(first < end for first, end in news.spans):
+            payloads = await asyncio.to_thread(
+                stage, log, log.table, _by_slot(states, log.table), self._store.cache
+            )
+        cover = Cover(spans.united([*self._cover(node).spans, *news.spans]), news.source_end, news.heard)
+        await self._intake.commit(payloads, {}, {log_id(node.id, self._rollup.source): cover})
 
     async def _merged(self, parts: Sequence[Part]) -> Chunk:
-        """Or a roll-up that is read often would grow as fast as its table."""
+        """Or a roll-up would grow with every round."""
         plan = (await self._federation.routes.route(self._rollup.merging, UNLIMITED, Mode.HISTORY)).plan
         async with self._federation.queries.execution(patient=True) as execution:
             states = await execution.call(execution.start, plan, (), [Snapshot(plan.sources[0], parts)])
             batches = _by_slot(states.batches, self._intake.log.table)
             return Chunk(await execution.call(pa.concat_batches, batches), {})
-
-    async def _keep_rolling(self) -> None:
-        due = 0.0
-        while True:
-            if self._intake.log.watchers or time.monotonic() >= due:
-                history = self._membership.catalog.schema.by_id[self._rollup.source].history
-                due = time.monotonic() + min(
-                    _UNWATCHED_SECONDS, history / 2e6 if history else _UNWATCHED_SECONDS
-                )
-                try:
-                    await self._round()
-                except RgmaError as error:
-                    if error.code == "stale":
-                        due = 0
-                    else:
-                        logger.warning("Roll-up %s is stuck: %s", self._name, error)
-                        await asyncio.sleep(10)
-            await asyncio.sleep(_WATCHED_SECONDS)
-
-    async def _round(self) -> Gaps:
-        """Take in all that the sources have now. A caller that gives up does not cut a commit short."""
-        sources = self._membership.catalog.directory.sources(self._rollup.source)
-        nodes = [node for node in sources if node.state is not State.FORGOTTEN]
-        tasks = [asyncio.create_task(self._catch_up(node)) for node in nodes]
-        self._tasks.update(tasks)
-        for task in tasks:
-            task.add_done_callback(self._tasks.discard)
-        gaps = Gaps()
-        for node, error in zip(
-            nodes, await asyncio.shield(asyncio.gather(*tasks, return_exceptions=True)), strict=True
-        ):
-            if isinstance(error, TemporaryError) and error.code == "unavailable":
-                if heard := self._intake.cover(log_id(node.id, self._rollup.source)).heard:
-                    gaps.note(node.name, heard)
-                else:
-                    gaps.missing[node.name] = error.message.rstrip(".")
-            elif isinstance(error, PermanentError):
-                raise PermanentError(
-                    error.code, f"Roll-up {self._name} cannot take the rows of {node.name}. {error}"
-                )
-            elif isinstance(error, asyncio.CancelledError):  # It was stopped, but its reader needs a reply.
-                raise stale("The roll-up")
-            elif error:
-                raise error
-        return gaps
-
-    async def _catch_up(self, node: Node) -> None:
-        log = log_id(node.id, self._rollup.source)
-        async with self._locks.setdefault(log, asyncio.Lock()):
-            taken = await self._take(node, log)
-            end = taken.source_end
-            while taken.spans and spans.end_of(taken.spans) < end:
-                taken = await self._take(node, log)
-
-    async def _take(self, node: Node, log: str) -> Cover:
-        membership, intake, spool = self._membership, self._intake, Spool(self._federation.spools)
-        held = intake.cover(log).spans
-        request = Reduce(membership.catalog.schema_revision, self._rollup.states, spans.end_of(held))
-        patience = membership.patience_for(node.id, BRIEF_PATIENCE)
-        try:
-            last, cover = await membership.network.call(
-                node.id, REDUCE, request, spool.add, patience=patience
-            )
-        except TemporaryError as error:
-            if error.code == "stale":
-                await membership.replication.try_to_catch_up(node.id)
-                if membership.catalog.schema_revision != request.schema:
-                    return await self._take(node, log)
-            raise
-        if last:
-            await spool.add(last)
-        payloads = []
-        if spool.rows:
-            table = intake.log.table
-            payloads = await asyncio.to_thread(
-                stage, intake.log, table, _by_slot(spool, table), self._store.cache
-            )
-        await intake.commit(
-            payloads, {}, {log: msgspec.structs.replace(cover, spans=spans.united([*held, *cover.spans]))}
-        )
-        return cover
 
 
 def _by_slot(states: Iterable[pa.RecordBatch], table: Table) -> Iterator[pa.RecordBatch]:

@@ -97,15 +97,15 @@ class Supply:
             raise PermanentError(
                 "conflict", f"Its log of {log.table.name} ends before the rows that were archived."
             )
-        log.followers[archive.id] = take.stored
+        log.note_follower(archive.id, take.stored)
         if take.position == log.end:
             await _change_in(log)
         position = take.position
         while position < log.start:
             first, position = position, log.start
             await _send_outlived(stored, predicate, first, position, caller)
-        if self.replication.catalog.schema is not schema:
-            raise stale("The schema")
+        if log.dropped:
+            raise stale("The archive")
         parts, types, end, now = log.parts_from(position), log.types, log.end, self.store.clock.now()
         upstream = dict(self.intakes[archive.upstream].covers) if archive.upstream else None
 

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import reduce
+from math import inf
 from typing import TypeVar
 
 from rgma.catalog import tables
@@ -38,6 +39,8 @@ def changed(schema: Schema, statement: s.Definition, node: str, principal: Princ
             return _create_view(schema, statement, principal)
         case s.CreateArchive():
             return _create_archive(schema, statement, node, principal)
+        case s.AlterArchive(name, options):
+            return _alter_archive(schema, _archive(schema, name), history_option(options))
         case s.Drop("ARCHIVE"):
             return _drop_archive(schema, statement)
         case s.CreateIndex():
@@ -157,15 +160,43 @@ def _create_archive(schema: Schema, create: s.CreateArchive, node: str, creator:
     return replace(schema, archives={**schema.archives, archive.name.folded: archive})
 
 
+def _archive(schema: Schema, name: Name) -> Archive:
+    if archive := schema.archives.get(name.folded):
+        return archive
+    raise PermanentError("not_found", f"There is no archive {quoted(str(name))}.")
+
+
+def _alter_archive(schema: Schema, archive: Archive, history: int | None) -> Schema:
+    """An archive counts as having every row of its period, so that must not grow over rows that it let go."""
+    table = schema.by_id[archive.table_id]
+    others = [table.history, *(other.history for other, _ in schema.archives_of(table).values())]
+    if (old := archive.history) and all(
+        period > old for period in (history or inf, max(p or inf for p in others))
+    ):
+        raise _conflict(
+            f"{archive.name} may have let go of rows that {table.name} or another archive still keeps, so "
+            "it cannot keep them for longer. Create a new archive instead."
+        )
+    return replace(
+        schema, archives={**schema.archives, archive.name.folded: replace(archive, history=history)}
+    )
+
+
 def _drop_archive(schema: Schema, drop: s.Drop) -> Schema:
-    if (archive := schema.archives.get(drop.name.folded)) is None:
-        if drop.if_exists:
-            return schema
-        raise PermanentError("not_found", f"There is no archive {quoted(str(drop.name))}.")
-    for other in schema.archives.values():
-        if other.upstream == archive.id and not drop.cascade:
-            raise _conflict(f"Archive {other.name} copies {archive.name}. Drop that first, or add CASCADE.")
-    return without(schema, {drop.name.folded})
+    if drop.if_exists and drop.name.folded not in schema.archives:
+        return schema
+    archive = _archive(schema, drop.name)
+    return without(schema if drop.cascade else bypassing(schema, [archive]), {drop.name.folded})
+
+
+def bypassing(schema: Schema, gone: Collection[Archive]) -> Schema:
+    """An archive of one of these takes over its source."""
+    upstreams, archives = {archive.id: archive.upstream for archive in gone}, {}
+    for name, archive in schema.archives.items():
+        while archive.upstream and archive.upstream in upstreams:
+            archive = replace(archive, upstream=upstreams[archive.upstream])
+        archives[name] = archive
+    return replace(schema, archives=archives)
 
 
 def with_rollup(schema: Schema, view: View, states: Table) -> Schema:

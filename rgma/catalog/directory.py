@@ -64,6 +64,7 @@ class Node(msgspec.Struct, frozen=True):
     state: State = State.UP
     last_seen: int | None = None  # These two are set once it is not up.
     report: Report | None = None
+    is_barred: bool = False  # Rows of it were erased while it was forgotten.
 
 
 class Holding(msgspec.Struct, frozen=True):

@@ -73,7 +73,13 @@ class Leases:
         node = beat.node
         if not self._catalog.has_passed(beat.known):
             raise absent("it has an older or another catalog")
-        if self._catalog.directory.nodes.get(node.id) != node:
+        if (known := self._catalog.directory.nodes.get(node.id)) != node:
+            if known and known.is_barred:
+                raise PermanentError(
+                    "conflict",
+                    f"{known.name} was forgotten, and its folder has rows that have since been erased. "
+                    "Give another --data.",
+                )
             for rival in self._rivals(node):
                 with suppress(TemporaryError):
                     await self._network.call(rival.id, SURVEY, [], patience=BRIEF_PATIENCE)

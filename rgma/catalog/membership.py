@@ -4,9 +4,11 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,7 +20,7 @@ from rgma.catalog.replication import BRIEF_PATIENCE, Replication
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.peer.link import PATIENCE, Link, RefusedError, absent
-from rgma.peer.network import Caller, Dial, Hop, Network, Operation
+from rgma.peer.network import Caller, Dial, Hop, Network, Operation, Part, Reply, no_parts
 
 _HEARTBEAT_SECONDS = 2
 _RETRY_SECONDS = 0.5
@@ -30,6 +32,14 @@ logger = logging.getLogger(__name__)
 _ADOPT = Operation[tuple[Revision, str], None, str]("adopt", tuple[Revision, str], None, str)
 # Tells one start of a node from another.
 _RUN = Operation[None, None, str]("run", None, None, str)
+
+
+class _UnderSchema(Protocol):
+    @property
+    def schema(self) -> Revision: ...
+
+
+Request = TypeVar("Request", bound=_UnderSchema)
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,11 @@ class Membership:
         )
 
     @property
+    def knew_all_at(self) -> int:
+        """A time before any change of the catalog that this node has yet to hear of, or has just heard of."""
+        return self._clock.now() if self._leases else self._keepers_report.time if self._keepers_report else 0
+
+    @property
     def has_met_keeper(self) -> bool:
         return bool(self._leases or self._keepers_report)
 
@@ -95,7 +110,9 @@ class Membership:
             return
         has_joined = known is not None and known.parent is not None
         if known and has_joined:
-            self.me = replace(self.me, parent=known.parent)
+            self.me = replace(
+                self.me, parent=known.parent, url=known.url if self._identity.port else self.me.url
+            )
         try:
             async with asyncio.timeout(BRIEF_PATIENCE if has_joined else 3 * PATIENCE):
                 await self._join(patient=not has_joined)
@@ -167,21 +184,26 @@ class Membership:
         self._clock.compare(report.time)
 
     async def _stay_joined(self) -> None:
+        """A node that can dial the keeper keeps its lease even while its parent is away."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(
+                self._repeat(self._link_to_parent, _RETRY_SECONDS, f"join {self._identity.join}")
+            )
+            tasks.create_task(
+                self._repeat(partial(self._beat, PATIENCE), _HEARTBEAT_SECONDS, "reach the catalog")
+            )
+
+    async def _repeat(self, step: Callable[[], Awaitable[None]], seconds: float, what: str) -> None:
         complaint = None
         while True:
             try:
-                await self._join(patient=False)
+                await step()
                 complaint = None
             except RgmaError as error:
                 if complaint != error.code:
-                    logger.warning(
-                        "Using this node's copy of the catalog. %s: %s", self._identity.join, error
-                    )
+                    logger.warning("Cannot %s: %s", what, error)
                 complaint = error.code
-            for _ in range(1 if complaint else int(_HEARTBEAT_SECONDS / _RETRY_SECONDS)):
-                await asyncio.sleep(_RETRY_SECONDS)
-                if not (self._parent and self._parent.is_open):
-                    break
+            await asyncio.sleep(_RETRY_SECONDS if complaint else seconds)
 
     async def _on_adopt(self, request: tuple[Revision, str], child: Caller[None]) -> str:
         assert child.link
@@ -202,6 +224,27 @@ class Membership:
 
     async def _on_survey(self, ids: list[str], _: Caller[None]) -> Report:
         return self._report(ids)
+
+    async def call(
+        self,
+        node: str,
+        operation: Operation[Request, Part, Reply],
+        request: Request,
+        on_part: Callable[[Part], Awaitable[None]] = no_parts,
+        patience: float = PATIENCE,
+    ) -> Reply:
+        """For a request that has a `schema`, and holds under any. It is made again if that turns out old."""
+        while True:
+            try:
+                return await self.network.call(
+                    node, operation, request, on_part, patience=self.patience_for(node, patience)
+                )
+            except TemporaryError as error:
+                if error.code == "stale":
+                    await self.replication.try_to_catch_up(node)
+                if error.code != "stale" or request.schema == self.catalog.schema_revision:
+                    raise
+                request = replace(request, schema=self.catalog.schema_revision)  # type: ignore[type-var]
 
     def patience_for(self, node: str, usual: float) -> float:
         state = self.catalog.directory.nodes[node].state

@@ -29,7 +29,7 @@ def check_permitted(access: Access, statement: s.Definition) -> None:
             access.require(found, Action.ALTER)
         case s.CreateTable(name) | s.CreateView(name) | s.CreateRollup(name) | s.CreateArchive(name):
             access.require(schema.vdb(name.vdb), Action.CREATE)
-        case s.Drop("ARCHIVE", name):
+        case s.Drop("ARCHIVE", name) | s.AlterArchive(name):
             if (archive := schema.archives.get(name.folded)) and archive.creator != access.principal.name:
                 access.require(schema.by_id[archive.table_id], Action.ALTER)
         case s.Drop("INDEX", name):

@@ -76,7 +76,11 @@ def _with_periods(table: Table, options: Mapping[str, str | None]) -> Table:
     for option, text in options.items():
         period = parse_period(text) if text is not None and option in ("history", "latest") else None
         if option == "history":
-            table = replace(table, history=period)
+            table = replace(
+                table,
+                history=period,
+                least_history=min(filter(None, [period, table.least_history]), default=None),
+            )
         elif option == "latest":
             if period and not table.key:
                 raise _invalid(

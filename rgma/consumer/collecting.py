@@ -150,18 +150,16 @@ class Collector:
             if pieces := [piece for _, piece in outcome.pieces.get(node, ())]:
                 outcome.replies[node] = await self._fragment(node, pieces, patience)
 
-        # This node can only be late through a program that stands behind one of its tables.
-        nodes, unhurried = (
-            {*outcome.pieces, *([me] if in_place else [])},
-            [] if sources.responders.connected else [me],
-        )
-        if not await self._inquiry.ask_all(nodes, ask, unhurried):
+        if not await self._inquiry.ask_all(
+            {*outcome.pieces, *([me] if in_place else [])}, ask, unhurried=[me]
+        ):
             raise AgainError
         return snapshots
 
     async def _fragment(self, node: str, pieces: list[Piece], patience: float) -> Reply:
         fragment = Fragment(self._catalog.schema_revision, pieces, self._terms.asker(), self._now)
         key = node, msgspec.msgpack.encode(fragment)
+        fragment = msgspec.structs.replace(fragment, seconds=self._terms.wait_for_others())
         if key not in self._replies:
             started, spools = time.perf_counter(), [Spool(self._federation.spools) for _ in pieces]
 

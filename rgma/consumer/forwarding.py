@@ -9,7 +9,7 @@ from rgma.consumer.terms import Asker, Terms
 from rgma.model.gaps import Gaps
 from rgma.peer.network import Operation
 
-_SHARE_OF_TIME_LEFT = 0.95
+_SHARE_OF_TIME_LEFT = 0.9
 
 
 class Forwarded(msgspec.Struct, frozen=True, array_like=True):

@@ -1,5 +1,6 @@
 """The part of another node's query that runs here."""
 
+import asyncio
 from dataclasses import dataclass
 from functools import partial
 
@@ -33,6 +34,7 @@ class Fragment(msgspec.Struct, frozen=True, array_like=True):
     pieces: list[Piece]
     asker: Asker
     now: int
+    seconds: float | None = None  # Bounds its waits for programs and for a roll-up's sources.
 
 
 Batch = tuple[int, memoryview]  # Some rows of the piece with this number.
@@ -58,6 +60,7 @@ class Fragments:
     async def run(self, fragment: Fragment, caller: Caller[Batch]) -> Answer:
         await self.replication.agree_on(fragment.schema, caller.node)
         terms = fragment.asker.terms(";\n".join(piece.sql for piece in fragment.pieces))
+        terms.deadline = fragment.seconds and asyncio.get_running_loop().time() + fragment.seconds
         plans = [
             (await self.routes.route(piece.sql, piece.rights, piece.mode)).plan for piece in fragment.pieces
         ]

@@ -80,7 +80,9 @@ class Gathering:
 
     async def _attempt(self, route: Route, stream: Snapshot | None) -> Outcome:
         outcome, terms, me = Outcome(route, await spread(route)), self._terms, self._me.id
-        placer = Placer(route.schema, self._catalog.directory, self.facts, me, self._now, terms.producers)
+        placer = Placer(
+            route.schema, self._catalog.directory, self.facts, me, self._now, terms.producers, terms.stretch
+        )
         placer.check_producers()
         reads = [
             (source, source.share.wanted(terms.parameters)) for source in outcome.plan.sources if source.share
@@ -97,7 +99,7 @@ class Gathering:
         asks = [ask for placement in outcome.placements for ask in placement.asks]
         nodes = {node for node, _ in asks}
         is_plain = not (stream or outcome.forwarded_to) and all(scope is OWN_ROWS for _, scope in asks)
-        if is_plain and nodes <= {me} and not terms.producers:
+        if is_plain and nodes <= {me} and not (terms.producers or terms.stretch):
             outcome.is_own = True
         elif not (terms.partial or self._is_dry) and any(p.gaps.missing for p in outcome.placements):
             pass  # It will fail, so ask nobody else.

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 
 from rgma.catalog.leases import SURVEY
 from rgma.catalog.membership import Membership
@@ -86,9 +87,16 @@ class Inquiry:
                 task.cancel()
 
     async def _ask(self, node: str, ask: Ask, patience: float, seconds: float | None) -> bool:
+        sounding = None
         try:
-            async with asyncio.timeout(seconds):
-                await ask(node, self._membership.patience_for(node, patience))
+            async with asyncio.timeout(seconds) as limit:
+                if seconds and not self._terms.partial:
+                    sounding = asyncio.create_task(self._lift_if_alive(node, limit, seconds / 2))
+                try:
+                    await ask(node, self._membership.patience_for(node, patience))
+                finally:
+                    if sounding:
+                        sounding.cancel()
             return True
         except TimeoutError:
             reason = "it did not answer within the query's timeout"
@@ -99,7 +107,15 @@ class Inquiry:
                 raise AgainError from None
             if error.code != "unavailable":
                 raise
-            reason = error.message.rstrip(".")
+            reason = error.reason
         self.facts.absent[node] = reason
         self.facts.reports.pop(node, None)
         return False
+
+    async def _lift_if_alive(self, node: str, limit: asyncio.Timeout, delay: float) -> None:
+        """A node that is only slow is not away, so it may have all of the query's time."""
+        await asyncio.sleep(delay)
+        with suppress(TemporaryError):
+            await self._membership.network.call(node, SURVEY, [])
+            if not limit.expired():
+                limit.reschedule(None)

@@ -109,7 +109,7 @@ class Reader:
     async def _read_alone(self, selection: Selection, end: int) -> None:
         member, router = self.member, Router(selection, [self.member.value])
         if self._recall and member.position < min(self.log.start, self._replay_end):
-            member.put(*await self._recall.read(router, self.log.id, member.position, self.log.start))
+            member.put(*await self._recall.read(router, member.position, self.log.start))
         else:
             [routed], position = await self._feed.read([router], member.position, end, alone=True)
             member.put([piece for _, piece in routed], position)

@@ -17,9 +17,9 @@ from rgma.model.hidden import (
     TOMBSTONE,
     log_number,
 )
-from rgma.model.predicate import ALWAYS, And, Compare, IsNull, Or, Predicate, columns_of
+from rgma.model.predicate import ALWAYS, And, Compare, IsNull, OneOf, Or, Predicate, columns_of
 from rgma.model.spans import Spans
-from rgma.model.table import ORIGINAL_SERVER, Table
+from rgma.model.table import Column, Table
 from rgma.store.parts import Part
 
 Archives = Mapping[str, tuple[Archive, Predicate]]
@@ -68,18 +68,25 @@ def _of_archive(
     return kept, filters
 
 
-def of_producers(names: Sequence[str]) -> Filter:
+def directed(scope: Scope, log: str) -> list[Filter]:
     """Tombstones have no producer, and retire any producer's row."""
 
-    def published_by(node: str, _: str, producer: str) -> Predicate:
-        by = Or((Compare(PRODUCER, "=", producer), IsNull(TOMBSTONE, negated=True))) if producer else ALWAYS
-        return And((Compare(ORIGINAL_SERVER, "=", node), by))
+    def by(producers: list[str]) -> Predicate:
+        named = OneOf(PRODUCER, frozenset(producers))
+        return Or((named, IsNull(TOMBSTONE, negated=True))) if producers else ALWAYS
 
-    return _filter(Or(tuple(published_by(*name.partition("/")) for name in names)))
+    if scope.origins is None:
+        return []
+    if scope.archive:
+        origins = (And((Compare(ORIGIN_LOG, "=", log_number(id)), by(p))) for id, p in scope.origins.items())
+        wanted, position = Or(tuple(origins)), ORIGIN_POSITION
+    else:
+        wanted, position = Or((by(scope.origins[log]),)), POSITION
+    return [_filter(wanted), *([between(*scope.span, position)] if scope.span else [])]
 
 
-def between(first: int, end: int) -> Filter:
-    return _filter(And((Compare(POSITION, ">=", first), Compare(POSITION, "<", end))))
+def between(first: int, end: int, position: Column = POSITION) -> Filter:
+    return _filter(And((Compare(position, ">=", first), Compare(position, "<", end))))
 
 
 def _retained(predicate: Predicate, period: int | None, now: int, *, archived: bool) -> Predicate:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rgma.catalog.catalog import Catalog
 from rgma.catalog.replication import stale
-from rgma.consumer.scoping import history_in_scope, of_producers
+from rgma.consumer.scoping import directed, history_in_scope
 from rgma.consumer.snapshot import Snapshot
 from rgma.consumer.terms import Terms
 from rgma.mediator.placement import Scope
@@ -46,7 +46,8 @@ class Sources:
                 ]
             elif scope.measure is not None:
                 wanted = from_json(scope.measure, table, by_slot=True)
-                answers = await self.responders.ask(table, wanted, scope.producers, self.node)
+                named = scope.origins[self.store[table].log.id] if scope.origins else []
+                answers = await self.responders.ask(table, wanted, named, terms.wait_for_others())
                 made[number] = [self._made_now(answer, now) for answer in answers]
             elif prepare := self.before_reading.get(table.id):
                 await prepare(terms)
@@ -67,16 +68,15 @@ class Sources:
             return Snapshot(source, made)
         stored = self.store.find(scope.archive or source.table.id)
         log, state = stored.log, stored.latest and stored.latest.state
-        directed = [of_producers(scope.producers)] if scope.producers else []
         if source.mode is Mode.STORED:
             return Snapshot(source, [*(state.parts if state else ()), *log.parts])
         if source.mode is Mode.HISTORY or not state:
             archives = self.catalog.schema.archives_of(source.table)
             _check_nothing_slipped(log, scope, archives)
             parts, filters = history_in_scope(log.parts, source.table, archives, scope, now)
-            return Snapshot(source, [*parts, *made], 0, [*filters, *directed])
-        if any("/" in name for name in scope.producers or ()):  # The view has only each key's newest row.
-            return Snapshot(source, [*state.parts, *log.parts, *made], 0, directed)
+            return Snapshot(source, [*parts, *made], 0, [*filters, *directed(scope, log.id)])
+        if scope.origins and scope.origins[log.id]:  # The view has only each key's newest row.
+            return Snapshot(source, [*state.parts, *log.parts, *made], 0, directed(scope, log.id))
         # Rows may have come since the view caught up. That only matters beside another source.
         recent = [] if is_alone else log.parts_from(state.end)
         return Snapshot(source, [*state.parts, *recent, *made], len(state.parts))

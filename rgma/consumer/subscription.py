@@ -36,7 +36,7 @@ class Subscription:
 
     @property
     def cursor(self) -> str:
-        return str(Cursor(self.reader.log.table.id, self.since, self.places, self.lead))
+        return str(Cursor(self.reader.log.table.id, self.since, self.taps.known, self.places, self.lead))
 
     async def frames(self) -> AsyncGenerator[bytes]:
         """The messages to send, without end unless the last is an error. Each has rows of one log."""

@@ -20,7 +20,7 @@ from rgma.consumer.recall import Recall
 from rgma.consumer.routes import spread
 from rgma.consumer.snapshot import Scannable, Snapshot, of_chunks, stored_columns
 from rgma.consumer.subscription import Refine, Subscription
-from rgma.consumer.taps import FOLLOW, Follow, Rows, Start, Taps
+from rgma.consumer.taps import FOLLOW, Follow, Rows, Taps
 from rgma.consumer.terms import Terms
 from rgma.language import tree
 from rgma.mediator.mediator import Route
@@ -81,7 +81,7 @@ class Subscriptions:
             places[log.id], taps.wake = reader.place, reader.member.wake
             with closing(taps):
                 if cursor:
-                    taps.resume()
+                    taps.resume(cursor.known)
                 else:
                     await taps.start()
                     Gaps(dict(taps.missing)).settle(partial=terms.partial, fresh=False)
@@ -151,7 +151,7 @@ class Subscriptions:
 
     def _recall(self, table: Table, terms: Terms, source: Node) -> Recall | None:
         is_archived = self._membership.catalog.schema.archives_of(table)
-        return Recall(self._federation, self._store, table, terms, source.name) if is_archived else None
+        return Recall(self._federation, self._store, table, terms, source.id) if is_archived else None
 
     async def _refine(
         self,
@@ -196,7 +196,9 @@ class Subscriptions:
         projection = Projection(tuple(follow.columns), tuple(table.readable[slot] for slot in follow.columns))
         predicate = from_json(follow.predicate, table, by_slot=True)
         interest = Interest(table, projection, predicate, follow.replays, follow.since, follow.by_stamp)
-        place = {Start.END: Place(log.end), Start.FIRST: Place(log.start)}.get(follow.start, follow.place)
+        place = Place(log.end) if follow.from_end else follow.place
+        if follow.unwanted_before and self._store.clock.now() - (table.history or 0) < follow.unwanted_before:
+            place = Place(log.start)
         recall = self._recall(table, follow.asker.terms(""), self._membership.me) if follow.replays else None
         loop = asyncio.get_running_loop()
         async with self._readers.open(interest, place, recall) as reader:

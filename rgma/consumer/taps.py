@@ -6,7 +6,6 @@ place whenever it breaks. The catalog tells of new nodes.
 
 import asyncio
 from collections.abc import Callable, Mapping
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,18 +24,9 @@ from rgma.model.cursor import Place
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.model.predicate import to_json
 from rgma.model.spans import ENDLESS
-from rgma.peer.link import PATIENCE
 from rgma.peer.network import Operation
 
 _RETRY_SECONDS = 0.25
-
-
-class Start(StrEnum):
-    """Where a log is read from."""
-
-    PLACE = "place"  # With no place, from the first row since the subscription began.
-    END = "end"
-    FIRST = "first"  # Its rows have only now become of interest, so none that has expired was wanted.
 
 
 class Follow(msgspec.Struct, frozen=True):
@@ -50,8 +40,11 @@ class Follow(msgspec.Struct, frozen=True):
     replays: bool
     since: int
     by_stamp: bool
-    place: Place | None
-    start: Start
+    place: Place | None  # With none, from the first row since the subscription began,
+    from_end: bool  # or from the next.
+    # Set for a log that has only now become of interest. If all that it has let expire came before this
+    # time, none of that was wanted.
+    unwanted_before: int | None
 
 
 Rows = tuple[Place, memoryview | None]  # Some rows or none, and the place after them.
@@ -66,10 +59,11 @@ class Arrival(NamedTuple):
 
 
 class _Tap:
-    def __init__(self, node: str, log: str, place: Place | None, start: Start) -> None:
-        self.node, self.log, self.place, self.start = node, log, place, start
+    def __init__(self, node: str, log: str, place: Place | None, unwanted_before: int | None) -> None:
+        self.node, self.log, self.place, self.unwanted_before = node, log, place, unwanted_before
         self.pieces: list[Piece] = []  # Not yet taken. `place` is after them.
         self.nbytes = 0
+        self.is_from_end = False
         self.has_room, self.has_tried = asyncio.Event(), asyncio.Event()
         self.trouble: str | None = None
         self.task: asyncio.Task[None]
@@ -97,13 +91,17 @@ class Taps:
         return bool(self._taps)
 
     @property
+    def known(self) -> int:
+        return self._membership.knew_all_at
+
+    @property
     def missing(self) -> Mapping[str, str]:
         nodes = self._membership.catalog.directory.nodes
         return {nodes[tap.node].name: tap.trouble for tap in self._taps.values() if tap.trouble}
 
     async def start(self) -> None:
         """Fix a new subscriber's place in each log whose node answers."""
-        self._tap_holders(None, Start.PLACE if self._interest.replays else Start.END)
+        self._tap_holders(None)
         self._membership.catalog.watchers.add(self._on_catalog)
         waits = [asyncio.create_task(tap.has_tried.wait()) for tap in self._taps.values()]
         try:
@@ -123,8 +121,8 @@ class Taps:
         if self.failure:
             raise self.failure
 
-    def resume(self) -> None:
-        self._tap_holders(Place(0), Start.PLACE)
+    def resume(self, known: int) -> None:
+        self._tap_holders(known)
         self._membership.catalog.watchers.add(self._on_catalog)
 
     def close(self) -> None:
@@ -152,9 +150,10 @@ class Taps:
         return arrival
 
     def _on_catalog(self) -> None:
-        self._tap_holders(Place(0), Start.FIRST)
+        self._tap_holders(self.known)
 
-    def _tap_holders(self, first_place: Place | None, start: Start) -> None:
+    def _tap_holders(self, known: int | None) -> None:
+        """`known` is a time when only the logs with places could have wanted rows. None at the start."""
         catalog, interest = self._membership.catalog, self._interest
         if (table := catalog.schema.by_id.get(interest.table.id)) is None:
             return
@@ -170,8 +169,9 @@ class Taps:
             if (tap := self._taps.get(id)) is None:
                 log = log_id(id, table.id)
                 is_new = log not in self._places
-                place = self._places.setdefault(log, first_place)
-                tap = self._taps[id] = _Tap(id, log, place, start if is_new else Start.PLACE)
+                place = self._places.setdefault(log, None if known is None else Place(0))
+                tap = self._taps[id] = _Tap(id, log, place, known if is_new else None)
+                tap.is_from_end = known is None and not interest.replays
             elif not tap.task.done() or node.state is State.FORGOTTEN:
                 continue
             tap.task = asyncio.create_task(self._run(tap))
@@ -191,7 +191,7 @@ class Taps:
     async def _read(self, tap: _Tap) -> bool:
         """Says whether the log has ended for good."""
         membership, interest = self._membership, self._interest
-        node, schema = membership.catalog.directory.nodes[tap.node], membership.catalog.schema_revision
+        node = membership.catalog.directory.nodes[tap.node]
 
         async def receive(rows: Rows) -> None:
             place, data = rows
@@ -206,7 +206,7 @@ class Taps:
                 await self._read_archived(tap, node)
                 return True
             follow = Follow(
-                schema,
+                membership.catalog.schema_revision,
                 self._terms.asker(),
                 interest.table.id,
                 interest.projection.slots,
@@ -215,16 +215,12 @@ class Taps:
                 interest.since,
                 interest.by_stamp,
                 tap.place,
-                Start.PLACE if tap.has_tried.is_set() else tap.start,
+                tap.is_from_end and not tap.has_tried.is_set(),
+                tap.unwanted_before,
             )
-            patience = membership.patience_for(tap.node, PATIENCE)
-            await membership.network.call(tap.node, FOLLOW, follow, receive, patience=patience)
+            await membership.call(tap.node, FOLLOW, follow, receive)
         except TemporaryError as error:
-            if error.code == "stale":
-                await membership.replication.try_to_catch_up(tap.node)
-                if membership.catalog.schema_revision != schema:  # The node is not away, so not missing.
-                    return await self._read(tap)
-            tap.trouble = error.message.rstrip(".")
+            tap.trouble = error.reason
         return False
 
     async def _read_archived(self, tap: _Tap, node: Node) -> None:
@@ -238,7 +234,7 @@ class Taps:
                 is_replay = position < place.replay_end
                 router = Router(self._interest.replayed(selection) if is_replay else selection, [value])
                 pieces, position = await recall.read(
-                    router, tap.log, position, place.replay_end if is_replay else ENDLESS
+                    router, position, place.replay_end if is_replay else ENDLESS
                 )
                 if pieces:
                     await self._deliver(tap, Place(position, place.replay_end), pieces)
@@ -246,7 +242,7 @@ class Taps:
     async def _deliver(self, tap: _Tap, place: Place, pieces: list[Piece]) -> None:
         if not (pieces or tap.pieces):
             self._places[tap.log] = place
-        tap.place, tap.trouble = place, None
+        tap.place, tap.trouble, tap.unwanted_before = place, None, None
         tap.has_tried.set()
         tap.pieces += pieces
         tap.nbytes += sum(piece.nbytes + 256 for piece in pieces)

@@ -8,6 +8,7 @@ import msgspec
 
 from rgma.catalog.access import Rights, rights_of
 from rgma.language.literals import Parameter, parameter_from_json, parameter_to_json
+from rgma.mediator.placement import Stretch
 from rgma.model.caller import Principal
 from rgma.model.gaps import Gaps
 
@@ -23,6 +24,7 @@ class Terms:
     partial: bool = False
     fresh: bool = False
     producers: list[str] | None = None
+    stretch: Stretch | None = None  # The only rows to read.
     is_passed_on: bool = False  # By an archiver's or a child's query, so it goes no further whole.
     deletes: bool = False  # It picks rows for a DELETE.
     deadline: float | None = None  # By the event loop's time, if there is a timeout.

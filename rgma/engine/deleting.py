@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ import pyarrow as pa
 from rgma.archiver.archivers import Archivers
 from rgma.bulk.ipc import from_ipc, to_ipc
 from rgma.catalog.access import UNLIMITED
+from rgma.catalog.catalog import Changes, node_change
 from rgma.catalog.directory import State, log_id
 from rgma.catalog.keyvalue import Revision
 from rgma.catalog.membership import Membership
@@ -50,6 +51,7 @@ class _Retire(msgspec.Struct, frozen=True):
 
 
 class _Erase(msgspec.Struct, frozen=True):
+    schema: Revision
     stored: str  # A table or an archive.
     positions: dict[int, dict[int, bytes]]  # By origin log.
 
@@ -90,15 +92,13 @@ class Deleting:
             if node.state is not State.FORGOTTEN and node.id != self._membership.me.id
         }
 
-    async def _call(self, node: str, operation: Operation[Any, None, None], request: object) -> None:
+    async def _call(self, call: Call, node: str, operation: Operation[Any, None, None], request: Any) -> None:
         try:
-            patience = self._membership.patience_for(node, PATIENCE)
-            await self._membership.network.call(node, operation, request, patience=patience)
+            await self._membership.call(node, operation, request, patience=call.timeout or PATIENCE)
         except TemporaryError as error:
             if error.code != "unavailable" or node == self._membership.me.id:
                 raise
-            gaps = Gaps({self._catalog.directory.nodes[node].name: error.message.rstrip(".")})
-            gaps.settle(partial=False, fresh=True)
+            Gaps({self._catalog.directory.nodes[node].name: error.reason}).settle(partial=False, fresh=True)
 
     async def _retire(self, call: Call, delete: Delete, table: Table) -> Reply:
         """A tombstone goes to the node of the version that it retires, whose holding admits its key.
@@ -116,7 +116,7 @@ class Deleting:
             origin, batch = found
             if origin in others:
                 retire = _Retire(self._catalog.schema_revision, table.id, call.principal, memoryview(batch))
-                await self._call(others[origin], _RETIRE, retire)
+                await self._call(call, others[origin], _RETIRE, retire)
                 continue
             if origin != log.number:
                 await self._publishing.hold(table, None)
@@ -143,15 +143,23 @@ class Deleting:
         receipt, stored = self._store.recording(call.receipt(reply)), self._store[table]
         archives = await self._archives_with(call, select, table) if doomed else []
         if doomed:
-            await self._roll_up(table)
+            await self._roll_up(call, table)
+            await self._bar_forgotten(table, doomed)
         for log, node in self._other_sources(table).items():
             if log in doomed:
-                await self._call(node, _ERASE, _Erase(table.id, {log: doomed[log].packed()}))
+                await self._call(
+                    call,
+                    node,
+                    _ERASE,
+                    _Erase(self._catalog.schema_revision, table.id, {log: doomed[log].packed()}),
+                )
         if own := doomed.get(stored.log.number):
             await stored.erase(own, [] if archives else receipt)
         for archive in archives:
             packed = {log: positions.packed() for log, positions in doomed.items()}
-            await self._call(archive.node, _ERASE, _Erase(archive.id, packed))
+            await self._call(
+                call, archive.node, _ERASE, _Erase(self._catalog.schema_revision, archive.id, packed)
+            )
         if archives or not own:
             await self._store.journal.commit(receipt)
         return reply
@@ -169,18 +177,36 @@ class Deleting:
             (archive for archive, only in archives.values() if may_overlap(only, wanted)), key=depth
         )
 
-    async def _roll_up(self, table: Table) -> None:
-        """Reading a roll-up makes it take in the rows that it has yet to count."""
-        for view, rollup in self._catalog.schema.rollups():
-            if rollup.source == table.id:
-                sql = f"SELECT count(*) FROM {qualified(self._catalog.schema.by_id[rollup.states].name)}"
-                with suppress(PermanentError):  # The rows that it is stuck on may be the ones to erase.
-                    async with self._reads.running(
-                        Call(UNLIMITED.principal, f"FROM {view.name}", partial=True), sql
-                    ):
-                        pass
+    async def _roll_up(self, call: Call, table: Table) -> None:
+        """Reading a roll-up makes it take in the rows that it has yet to count. Only its node must answer."""
+        schema = self._catalog.schema
+        for view, rollup in [
+            (view, rollup) for view, rollup in schema.rollups() if rollup.source == table.id
+        ]:
+            terms = Call(UNLIMITED.principal, f"FROM {view.name}", timeout=call.timeout, partial=True)
+            with suppress(PermanentError):  # The rows that it is stuck on may be the ones to erase.
+                async with self._reads.running(
+                    terms, f"SELECT count(*) FROM {qualified(schema.by_id[rollup.states].name)}"
+                ):
+                    name = self._catalog.directory.nodes[rollup.node].name
+                    if reason := terms.gaps.missing.get(name):
+                        Gaps({name: reason}).settle(partial=False, fresh=True)
 
-    async def _on_erase(self, erase: _Erase, _: Caller[None]) -> None:
+    async def _bar_forgotten(self, table: Table, logs: Collection[int]) -> None:
+        """Such a node still has the rows, so it must not come back."""
+        changes: Changes = {}
+        for node in self._catalog.directory.sources(table.id):
+            if (
+                node.state is State.FORGOTTEN
+                and not node.is_barred
+                and log_number(log_id(node.id, table.id)) in logs
+            ):
+                changes |= node_change(msgspec.structs.replace(node, is_barred=True))
+        if changes:
+            await self._membership.replication.commit(changes)
+
+    async def _on_erase(self, erase: _Erase, caller: Caller[None]) -> None:
+        await self._membership.replication.agree_on(erase.schema, caller.node)
         await asyncio.shield(self._erase_here(erase))
 
     async def _erase_here(self, erase: _Erase) -> None:

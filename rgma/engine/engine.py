@@ -80,6 +80,7 @@ class Engine:
     def __init__(self, folder: Path, identity: Identity, dial: Dial, limits: Limits, clock: Clock) -> None:
         me = identity.node
         self.limits = limits
+        self._has_left = False
         built_in = [declared_table(name, per_node=name in system.PER_NODE) for name in BUILT_IN]
         self.catalog = catalog = Catalog(folder / "catalog.sqlite", built_in)
         self.store = store = Store(
@@ -167,7 +168,11 @@ class Engine:
 
     async def leave(self) -> None:
         """Stop working with other nodes."""
+        if self._has_left:
+            return await self.membership.network.close()
+        self._has_left = True
         self.end_streams()
+        await self._archivers.let_followers_finish()
         self.audit.close()
         await self._archivers.stop()
         await self.responders.close()
@@ -189,6 +194,10 @@ class Engine:
         if statement is None:
             statement = parse(sql) if len(sql) <= _PARSED_ON_THE_LOOP else await self._parse_long(sql)
         check_parameter_count(s.parameter_count(statement), len(call.parameters))
+        if isinstance(
+            statement, s.Insert | s.InsertSelect | s.Delete | s.Describe
+        ) and not self.catalog.schema.find(statement.name):
+            await self.membership.replication.try_to_catch_up()
         if type(statement) is s.Insert and call.write_id is None and not call.read_only:
             return await self._publishing.insert(call, statement)  # It is safe to cancel, so needs no task.
         if isinstance(statement, s.Write):
@@ -235,6 +244,11 @@ class Engine:
             return list(self.store.tables.values())
         access.require(table := access.schema.stored_table(name), Action.ALTER)
         return [self.store[table]]
+
+    async def hear_of(self, name: Name) -> None:
+        """A table may have been made while this node was out of touch."""
+        if not self.catalog.schema.find(name):
+            await self.membership.replication.try_to_catch_up()
 
     def writable(self, principal: Principal, name: Name) -> Table:
         self._publishing.allowed(principal, table := self.catalog.schema.stored_table(name))

@@ -1,13 +1,13 @@
 """Gives up a node that will not return."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 
 from rgma.catalog.access import Access
 from rgma.catalog.catalog import node_change
-from rgma.catalog.changes import without
+from rgma.catalog.changes import bypassing, without
 from rgma.catalog.directory import Node, State
 from rgma.catalog.leases import SURVEY
 from rgma.catalog.replication import BRIEF_PATIENCE
@@ -93,13 +93,8 @@ class Forgetting:
 
 
 def _without_hosted(schema: Schema, nodes: set[str]) -> Schema:
-    """Less the archives and roll-ups of these nodes. An archive of such an archive takes over its source."""
-    gone = {archive.id: archive for archive in schema.archives.values() if archive.node in nodes}
-    archives = {}
-    for name, archive in schema.archives.items():
-        while archive.upstream in gone:
-            archive = replace(archive, upstream=gone[archive.upstream].upstream)
-        archives[name] = archive
-    names = {archive.name.folded for archive in gone.values()}
+    """Less the archives and roll-ups of these nodes."""
+    gone = [archive for archive in schema.archives.values() if archive.node in nodes]
+    names = {archive.name.folded for archive in gone}
     names |= {view.name.folded for view, rollup in schema.rollups() if rollup.node in nodes}
-    return without(replace(schema, archives=archives), names)
+    return without(bypassing(schema, gone), names)

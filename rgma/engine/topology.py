@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from rgma.catalog.access import Access
-from rgma.catalog.directory import Report, State, log_id
+from rgma.catalog.directory import LogReport, Report, State, log_id
 from rgma.catalog.leases import SURVEY
 from rgma.catalog.membership import Membership
 from rgma.catalog.replication import BRIEF_PATIENCE
@@ -106,6 +107,7 @@ class Topology:
                 "predicate": where,
                 "history": history and period_text(history),
                 "lag": lag(id, table, node),
+                "lost": _lost(reports[node].of(id)) if node in reports else None,
             }
             for id, table, node, name, kind, upstream, where, history in found
         ]
@@ -122,3 +124,9 @@ class Topology:
         await asyncio.gather(*map(survey, nodes))
         away = [node for node in nodes if node not in reports]
         return reports | (await membership.last_reports(away) if away else {})
+
+
+def _lost(log: LogReport) -> int:
+    return sum(
+        after[0] - before[1] for cover in log.covers.values() for before, after in pairwise(cover.spans)
+    )

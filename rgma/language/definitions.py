@@ -155,7 +155,12 @@ def _options(tokens: Tokens) -> dict[str, str | None]:
     return dict(options)
 
 
-def parse_alter(tokens: Tokens) -> s.AlterTable:
+def parse_alter(tokens: Tokens) -> s.AlterTable | s.AlterArchive:
+    if tokens.accept("ARCHIVE"):
+        name = tokens.name()
+        if not tokens.sees("SET", "RESET") or not isinstance(change := _alteration(tokens), s.SetOptions):
+            tokens.fail("SET or RESET")
+        return s.AlterArchive(name, change.options)
     tokens.expect("TABLE")
     if_exists, name = tokens.accept("IF EXISTS"), tokens.name()
     return s.AlterTable(name, tuple(_alterations(tokens)), if_exists)

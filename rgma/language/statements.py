@@ -205,6 +205,12 @@ class CreateArchive:
 
 
 @dataclass(frozen=True, slots=True)
+class AlterArchive:
+    name: Name
+    options: Mapping[str, str | None]
+
+
+@dataclass(frozen=True, slots=True)
 class CreateIndex:
     name: str
     table: Name
@@ -228,6 +234,7 @@ Definition = (
     | CreateView
     | CreateRollup
     | CreateArchive
+    | AlterArchive
     | CreateIndex
     | Drop
     | Grant

@@ -82,7 +82,7 @@ RULES = {
     ),
     **{
         name: _same(name)
-        for name in ("sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")
+        for name in ("sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor", "any_value")
     },
     **dict.fromkeys(("arg_min", "argmin", "min_by"), _at_extreme("min")),
     **dict.fromkeys(("arg_max", "argmax", "max_by"), _at_extreme("max")),
@@ -185,7 +185,7 @@ def _grouping(keys: list[Node], reference: Reference) -> tuple[list[str], list[s
             grouping.append(f"{alias}.{name}")
             carried.append(name)
         elif column in sampled:
-            carried.append(f"first({name}) AS {name}")
+            carried.append(f"any_value({name}) AS {name}")
     return grouping, carried
 
 

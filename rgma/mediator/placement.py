@@ -7,9 +7,10 @@ of a source: a version that comes twice does no harm.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from rgma.catalog.directory import Cover, Directory, Node, Report, State, log_id
 from rgma.catalog.schema import Archive, Schema
@@ -31,11 +32,20 @@ class Scope(msgspec.Struct, frozen=True, omit_defaults=True):
     archive: str | None = None  # Those of this archive instead,
     below: int | None = None  # as it was when its log ended here.
     taken: dict[str, dict[str, Spans]] = {}  # Less those that these archives have, by their origin log.
-    producers: list[str] | None = None  # Only those of these nodes or producers.
+    origins: dict[str, list[str]] | None = None  # Only those of these logs, and of any producers listed,
+    span: tuple[int, int] | None = None  # and at these positions there.
     measure: list[Any] | None = None  # With on-demand producers' rows, for which this is the filter.
 
 
 OWN_ROWS = Scope()
+
+
+class Stretch(NamedTuple):
+    """Of the log of one node."""
+
+    node: str
+    first: int
+    end: int
 
 
 @dataclass(slots=True)
@@ -58,6 +68,7 @@ class Placement:
     is_exact: bool = True  # No key is in two replies, so a node can tell alone which of its rows count.
     gaps: Gaps = field(default_factory=Gaps)
     notes: dict[str, str] = field(default_factory=dict)  # Why some nodes that have rows are not asked.
+    archived_end: int = 0  # For a stretch of a node that is away: how far archives stand in for it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +79,7 @@ class Placer:
     me: str
     now: int
     producers: list[str] | None
+    stretch: Stretch | None
 
     def place(self, source: Source, wanted: Predicate) -> Placement:
         if source.table.on_demand:
@@ -78,7 +90,18 @@ class Placer:
         return "it has lost its data folder" if node.state is State.LOST else self.facts.absent.get(node.id)
 
     def is_named(self, node: Node) -> bool:
+        if self.stretch:
+            return node.id == self.stretch.node
         return not self.producers or any(name.partition("/")[0] == node.name for name in self.producers)
+
+    def directed(self, table: str, nodes: Sequence[Node]) -> Scope:
+        if not (self.producers or self.stretch):
+            return OWN_ROWS
+        names, origins = self.producers or [], {}
+        for node in nodes:
+            own = [name.partition("/")[2] for name in names if name.partition("/")[0] == node.name]
+            origins[log_id(node.id, table)] = own if all(own) else []
+        return Scope(origins=origins, span=self.stretch[1:] if self.stretch else None)
 
     def check_producers(self) -> None:
         known = {node.name for node in self.directory.nodes.values()}
@@ -144,6 +167,7 @@ class _Stored:
             if placer.is_named(node)
             and (source.is_current or self._holders.holdings[node.id].stored is not None)
         ]
+        self._scope = placer.directed(table.id, self._nodes)
         copies = self._copies()
         self._present = [copy for copy in copies if not placer.why_away(copy.node)]
         self._taken: dict[str, dict[str, Spans]] = {}
@@ -195,9 +219,8 @@ class _Stored:
             ):
                 self.placement.notes[copy.node.id] = f"another archive has the rows of {copy.archive.name}"
             elif report := placer.facts.report(copy.node.id):
-                scope = Scope(
-                    copy.archive.id, report.of(copy.archive.id).end, dict(self._taken), placer.producers
-                )
+                below = report.of(copy.archive.id).end
+                scope = replace(self._scope, archive=copy.archive.id, below=below, taken=dict(self._taken))
                 self.placement.asks.append((copy.node.id, scope))
                 self._taken[copy.archive.id] = held
                 asked.append(copy)
@@ -205,11 +228,13 @@ class _Stored:
     def _ask_source(self, node: Node) -> None:
         holding = self._holders.holdings[node.id]
         if node.state is State.FORGOTTEN:
+            ends = (spans.end_of(self._cover(copy, node).spans) for copy in self._present)
+            self.placement.archived_end = max(ends, default=0)
             if self._is_latest:
                 self._ask_for_latest([copy for copy in self._present if self._cover(copy, node).spans])
         elif reason := self._placer.why_away(node):
             self._do_without_source(node, reason)
-        elif self._taken or self._placer.producers or holding.on_demand is not None:
+        elif self._taken or self._scope is not OWN_ROWS or holding.on_demand is not None:
             log = log_id(node.id, self._table.id)
             taken = {archive: {log: held.get(log, ())} for archive, held in self._taken.items()}
             measure = None
@@ -217,7 +242,7 @@ class _Stored:
                 # Only where no other version of a key can take the place of one that is left out.
                 is_only = len(self._nodes) == 1 and holding.stored is None
                 measure = to_json(self._all_wanted if is_only else self._wanted, by_slot=True)
-            self.placement.asks.append((node.id, Scope(None, None, taken, self._placer.producers, measure)))
+            self.placement.asks.append((node.id, replace(self._scope, taken=taken, measure=measure)))
         else:
             self.placement.asks.append((node.id, OWN_ROWS))
 
@@ -273,6 +298,7 @@ class _Stored:
             return None
         if self._is_latest:
             self._ask_for_latest(whole)
+        self.placement.archived_end = end
         return time
 
     def _do_without_archive(self, copy: _Copy, reason: str) -> None:
@@ -286,7 +312,9 @@ class _Stored:
     def _is_only_in(self, copy: _Copy, source: Node) -> bool:
         """Whether an archive may have rows of a source that no node within reach has."""
         is_gone = source.state is State.FORGOTTEN
-        if not is_gone and (self._is_latest or _keeps_as_long(self._table.history, copy.archive.history)):
+        if not is_gone and (
+            self._is_latest or _keeps_as_long(self._table.least_history, copy.archive.history)
+        ):
             return False
         if not may_overlap(self._holders.predicates[source.id], copy.predicate):
             return False

@@ -1,6 +1,6 @@
 """Takes a roll-up's SELECT apart: what its sources run, and the view over the states that they send."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from rgma.mediator.references import Reference
 from rgma.model.errors import PermanentError
 from rgma.model.hidden import OWN
 from rgma.model.table import LRT, METADATA, Name, Table
+
+_WINDOWS = ("time_bucket", "date_trunc")
 
 
 class Queries(NamedTuple):
@@ -51,7 +53,9 @@ class Split:
         is_whole = "true"
         if history:
             if not self._window:
-                raise _refused("it has a history period but does not group by a time_bucket()")
+                raise _refused(
+                    "it has a history period but does not group by a time_bucket() or date_trunc()"
+                )
             # States expire one by one, so from then on show only the windows that can have lost none.
             is_recent = f"epoch_us({self._window}) >= epoch_us(now()) - {history}"
             is_whole = f"(epoch_us(now()) < {now + history} OR {is_recent})"
@@ -80,24 +84,35 @@ def split_rollup(sql: str, schema: Schema) -> Split:
         or source.interval
     ):
         raise _refused("it must read all of one table that stores rows")
-    if select["modifiers"] or select["qualify"] or len(select["group_sets"]) > 1:
-        raise _refused("it has ORDER BY, LIMIT, DISTINCT, QUALIFY or grouping sets")
-    hidden = metadata.named_in(select, METADATA)
-    for node in tree.walk(select):
-        if node.get("class") == "WINDOW" or clock_read_by(node) or node.get("distinct") or LRT in hidden:
-            raise _refused("it has a window function, a DISTINCT aggregate, the current time or RgmaLRT")
+    if obstacle := next(_obstacles(select), None):
+        raise _refused(f"it has {obstacle}")
     table, node = source.table, select["from_table"]
     node["alias"] = node["alias"] or table.name.table
     reference = Reference(select, node, source, f"history({qualified(table.name)})")
     try:
         keys = groups(reference)
         windows = [
-            tree.expression_text(key) for key in keys if key.get("function_name", "").lower() == "time_bucket"
+            tree.expression_text(key) for key in keys if key.get("function_name", "").lower() in _WINDOWS
         ]
         texts = [tree.expression_text(key) for key in keys]
         return Split(table, split_aggregates(reference), select, texts, next(iter(windows), None))
     except CannotSplitError as reason:
         raise _refused(str(reason)) from None
+
+
+def _obstacles(select: Node) -> Iterator[str]:
+    yield from (
+        modifier["type"].split("_")[0].replace("ORDER", "ORDER BY") for modifier in select["modifiers"]
+    )
+    if len(select["group_sets"]) > 1:
+        yield "grouping sets"
+    if LRT in metadata.named_in(select, METADATA):
+        yield LRT.name
+    for node in tree.walk(select):
+        if node.get("class") == "WINDOW":
+            yield "a window function"
+        if clock_read_by(node):
+            yield "the current time"
 
 
 def _refused(reason: str) -> PermanentError:

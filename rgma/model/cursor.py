@@ -10,7 +10,7 @@ from rgma.model.errors import PermanentError, quoted
 _NUMBER = r"[0-9]{1,19}"
 _PLACE = rf"_([0-9a-f]{{15}})(?:\.({_NUMBER})(?:\.({_NUMBER}))?)?"
 _LEAD = rf"-(?P<lead>[0-9a-f]{{15}})\.(?P<until>{_NUMBER})"
-_CURSOR = re.compile(rf"([0-9a-f]{{1,32}})\.(-?{_NUMBER})((?:{_PLACE})*)(?:{_LEAD})*")
+_CURSOR = re.compile(rf"([0-9a-f]{{1,32}})\.(-?{_NUMBER})\.({_NUMBER})((?:{_PLACE})*)(?:{_LEAD})*")
 
 
 class Place(NamedTuple):
@@ -24,6 +24,7 @@ class Cursor:
 
     table: str
     since: int
+    known: int  # Until this time, no other log can have had a wanted row.
     places: Mapping[str, Place | None]
     # One log's rows come first, up to this position. Logs interleave differently each time, so a
     # reader that stopped in the middle of a message adds this to the cursor before that message.
@@ -31,7 +32,7 @@ class Cursor:
 
     def __str__(self) -> str:
         places = "".join([_text(*item) for item in self.places.items()])
-        return f"{self.table}.{self.since}{places}{lead_text(*self.lead) if self.lead else ''}"
+        return f"{self.table}.{self.since}.{self.known}{places}{lead_text(*self.lead) if self.lead else ''}"
 
     @staticmethod
     def parse(text: str) -> "Cursor":
@@ -42,10 +43,10 @@ class Cursor:
             )
         places = {
             log: Place(int(position), int(end or 0)) if position else None
-            for log, position, end in re.findall(_PLACE, found[3])
+            for log, position, end in re.findall(_PLACE, found[4])
         }
         lead = (found["lead"], int(found["until"])) if found["lead"] else None
-        return Cursor(found[1], int(found[2]), places, lead)
+        return Cursor(found[1], int(found[2]), int(found[3]), places, lead)
 
 
 def lead_text(log: str, until: int) -> str:

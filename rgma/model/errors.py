@@ -49,6 +49,11 @@ class RgmaError(Exception):
         return self.message if self.row is None else f"Row {self.row + 1}: {self.message}"
 
     @property
+    def reason(self) -> str:
+        """The message, to go within a sentence."""
+        return self.message.rstrip(".")
+
+    @property
     def status(self) -> int:
         return HTTP_STATUS.get(self.code, 500)
 

@@ -79,6 +79,7 @@ class Table:
     time: str | None = None  # The slot of the user's column that stamps each row.
     history: int | None = None  # Retention periods in microseconds; None is unlimited.
     latest: int | None = None
+    least_history: int | None = None  # The shortest period that it has ever had.
     slots_used: int = 0
     comment: str = ""
     on_demand: bool = False  # Its rows are made when it is read, and never stored.

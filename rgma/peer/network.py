@@ -1,6 +1,7 @@
 """Typed calls to any node: here, over a link of its own, or passed along the links between."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -56,9 +57,10 @@ class _Envelope(msgspec.Struct, array_like=True):
 
 _read_envelope = msgspec.msgpack.Decoder(_Envelope).decode
 _MOST_HOPS = 32
+_LEAST_WAIT = 0.1
 
 
-async def _no_parts(_: object) -> None:
+async def no_parts(_: object) -> None:
     raise AssertionError("This operation sends no parts.")
 
 
@@ -70,6 +72,7 @@ class Network:
         self._next_hop = next_hop
         self._handlers: dict[str, tuple[Operation[Any, Any, Any], Callable[..., Awaitable[Any]]]] = {}
         self._dialling: dict[Hop, asyncio.Task[Link]] = {}
+        self._silent_since: dict[Hop, float] = {}
         self._running: dict[Link, asyncio.Task[None] | None] = {}
 
     def serve(
@@ -84,7 +87,7 @@ class Network:
         node: str | Link,
         operation: Operation[Request, Part, Reply],
         request: Request,
-        on_part: Callable[[Part], Awaitable[None]] = _no_parts,
+        on_part: Callable[[Part], Awaitable[None]] = no_parts,
         *,
         patience: float = PATIENCE,
     ) -> Reply:
@@ -132,11 +135,15 @@ class Network:
             return link
         if hop.url is None:
             raise absent("it is not connected" if hop.node == node else "a node on the way to it is away")
+        now = time.monotonic()
         if hop not in self._dialling:
+            self._silent_since.setdefault(hop, now - link.silence if link else now)
             self._dialling[hop] = asyncio.create_task(self._link_to(hop.node, hop.url))
-            self._dialling[hop].add_done_callback(partial(self._dialled, hop))
+            self._dialling[hop].add_done_callback(partial(self._dialled, hop, now))
         dialling = self._dialling[hop]
-        if not (await asyncio.wait([dialling], timeout=patience))[0] or dialling.cancelled():
+        # Callers do not each wait anew for a node that has long been silent.
+        seconds = max(self._silent_since[hop] + patience - now, _LEAST_WAIT)
+        if not (await asyncio.wait([dialling], timeout=seconds))[0] or dialling.cancelled():
             raise absent(f"{hop.url} does not answer")
         return dialling.result()
 
@@ -148,10 +155,13 @@ class Network:
         self.links[node] = link
         return link
 
-    def _dialled(self, hop: Hop, task: "asyncio.Task[Link]") -> None:
+    def _dialled(self, hop: Hop, started: float, task: "asyncio.Task[Link]") -> None:
         del self._dialling[hop]
-        if not task.cancelled():
-            task.exception()  # Its callers may all have given up.
+        has_failed = task.cancelled() or task.exception()
+        if not has_failed or time.monotonic() - started < PATIENCE:  # A refusal is an answer too.
+            del self._silent_since[hop]
+            if has_failed and (link := self.links.get(hop.node)) and not link.is_open:
+                del self.links[hop.node]
 
     async def _answer(self, link: Link, body: memoryview, send: Send) -> Body:
         envelope = _read_envelope(body)

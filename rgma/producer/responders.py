@@ -89,23 +89,23 @@ class Responders:
                 task.cancel()
 
     async def ask(
-        self, table: Table, wanted: Predicate, named: Sequence[str] | None, node: str
+        self, table: Table, wanted: Predicate, named: Sequence[str], seconds: float | None
     ) -> list[Chunk]:
         filter = to_json(restricted_to(wanted, table.by_slot))
         asked: dict[str, Request] = {}
         for responder in self.connected.get(table.id, ()):
-            is_named = not named or {node, f"{node}/{responder.producer.id}"} & set(named)
+            is_named = not named or responder.producer.id in named
             if is_named and may_overlap(responder.producer.predicate, wanted):
                 id = secrets.token_hex(12)
                 asked[id] = Request(responder, table, asyncio.get_running_loop().create_future())
                 responder.outbox.put_nowait({"request": id, "filter": filter})
         self._requests |= asked
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(seconds := min(seconds or PATIENCE, PATIENCE)):
                 answers = await asyncio.gather(*(request.answer for request in asked.values()))
         except TimeoutError:
             raise TemporaryError(
-                "unavailable", f"its on-demand producer was silent for {PATIENCE:g} s"
+                "unavailable", f"its on-demand producer was silent for {seconds:.2g} s"
             ) from None
         finally:
             for id in asked:

@@ -152,6 +152,7 @@ class Doors:
         options.check_known(request, ("format", "count_keys"))
         format = options.body_format(request)
         name, count_keys = Name.parse(table), options.flag(request, "count_keys")
+        await self._engine.hear_of(name)
         call = Call(principal, producer=request.headers.get("Rgma-Producer"))
         sequence = request.headers.get("Rgma-Sequence")
         if not sequence:  # A retry is owed its first reply, even if the table has gone since.
@@ -168,6 +169,7 @@ class Doors:
         wanted = _decoded(
             _DECLARATION, await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
         )
+        await self._engine.hear_of(Name.parse(wanted.table))
         producer = self._engine.declare_producer(
             principal, id, Name.parse(wanted.table), wanted.where, wanted.lease
         )

@@ -5,6 +5,7 @@ any thread may read.
 """
 
 import asyncio
+import time
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -36,6 +37,7 @@ class Log:
         self.rewriting = asyncio.Lock()  # Held to replace parts; appends do not wait for it.
         self.watchers: set[Callable[[], None]] = set()
         self.followers: dict[str, int] = {}  # How far each archive and roll-up of it has got, for good.
+        self.followers_heard: dict[str, float] = {}  # When each last said so, by the monotonic clock.
         # For a roll-up: gives what a merge writes in place of some parts' rows.
         self.condense: Callable[[Sequence[Part]], Awaitable[Chunk]] | None = None
         self._scraps = 0  # How many of the last parts are small and free to be joined.
@@ -51,6 +53,9 @@ class Log:
     def notify(self) -> None:
         for watcher in list(self.watchers):
             watcher()
+
+    def note_follower(self, follower: str, position: int) -> None:
+        self.followers[follower], self.followers_heard[follower] = position, time.monotonic()
 
     def check_alive(self) -> None:
         if self.dropped:

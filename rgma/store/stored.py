@@ -6,6 +6,7 @@ Whoever needs both locks takes the log's before the view's.
 """
 
 import asyncio
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -24,6 +25,8 @@ from rgma.store.positions import PositionSet
 from rgma.store.segment import Role, Segment
 from rgma.store.spilled import merge_spilled
 from rgma.store.versions import origin, unexpired
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,11 @@ class StoredTable:
         if not old:
             return
         start = old[-1].extent.end
+        if start > taken:
+            logger.warning(
+                "Past limits.held_mb, rows of %s expire before an archive or roll-up has taken them.",
+                log.table.name,
+            )
         if self.latest and self.latest.saved_end < start:
             await self.save_latest()
         await self._journal.commit(log.replacement(old, None, start))

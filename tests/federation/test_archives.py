@@ -5,7 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from federating import ask, caught_up, forget, history, lacks, publish, steps, values
 from harness import stopped
+from msgspec.structs import replace
 from observing import Subscriber, eventually, files, numbered, refusal
+
+from rgma.model.errors import PermanentError
 
 BRIEF = "CREATE TABLE t (k TEXT PRIMARY KEY, v INT) WITH (history = '1 hour')"
 
@@ -106,8 +109,13 @@ def test_an_archive_of_an_archive(three, nodes):
     assert a.sql("DELETE FROM history(t) WHERE v = 3") == {"deleted": 1}
     nodes.clock.advance("2 days")
     assert history(a) == [2, 4]
-    assert refusal(a.post("DROP ARCHIVE near")) == (409, "conflict")
-    a.sql("DROP ARCHIVE near CASCADE")
+    a.sql("DROP ARCHIVE near")
+    publish(a, "t", "('a', 5)")
+    caught_up(hub)
+    expire(nodes, a)
+    assert history(a) == [2, 4, 5]
+    hub.sql("CREATE ARCHIVE farther ON far")
+    a.sql("DROP ARCHIVE far CASCADE")
     assert a.rows("FROM rgma.archives") == history(a) == []
 
 
@@ -132,6 +140,8 @@ def test_rows_wait_only_within_the_limit(nodes):
     hub, store = nodes.add("hub", held_mb=0.05), nodes.add("store")
     hub.sql("CREATE TABLE t (k TEXT, n BIGINT) WITH (history = '1 hour')")
     store.sql("CREATE ARCHIVE copy ON t")
+    hub.sql("INSERT INTO t VALUES ('first', 10)")
+    caught_up(hub)
     with stopped(store):
         hub.sql("INSERT INTO t SELECT md5(range::TEXT), -1 FROM range(20000)")
         expire(nodes, hub)
@@ -139,7 +149,8 @@ def test_rows_wait_only_within_the_limit(nodes):
         nodes.clock.advance("2 hours")
         hub.sql("CHECKPOINT")
     caught_up(hub)
-    assert values(store, "SELECT n FROM t ORDER BY n") == list(range(10))
+    assert values(store, "SELECT n FROM t ORDER BY n") == list(range(11))
+    assert hub.value("SELECT lost FROM rgma.archives") == 20_000
 
 
 def test_erased_rows_leave_the_archives(three, nodes):
@@ -236,3 +247,48 @@ def test_a_replay_has_the_rows_that_only_archives_keep(three, nodes):
             assert subscriber.values(last) == list(range(1, last + 1))
     with Subscriber(hub, "SELECT v * 2 FROM history(t, INTERVAL 1 HOUR) WHERE v < 5") as subscriber:
         assert subscriber.values(2) == [6, 8]
+
+
+def test_an_archives_period_can_change(three, nodes):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE copy ON t WITH (history = '1 day')")
+    publish(a, "t", "('a', 1)")
+    caught_up(hub)
+    a.sql("ALTER ARCHIVE copy SET (history = '7 days')")
+    nodes.clock.advance("2 days")
+    for node in three:
+        node.sql("CHECKPOINT")
+    assert history(hub) == [1]
+    hub.sql("ALTER TABLE t RESET (history)")
+    assert refusal(a.post("ALTER ARCHIVE copy RESET (history)")) == (409, "conflict")
+    with stopped(store):  # The table now keeps rows for ever, but it has let this one go.
+        assert lacks(hub, "FROM history(t)") == ["store"]
+    a.sql("ALTER ARCHIVE copy SET (history = '1 day')")
+    assert history(hub) == []
+
+
+def test_a_renamed_node_keeps_its_rows(three, nodes):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE copy ON t")
+    publish(a, "t", "('a', 1)")
+    caught_up(hub)
+    expire(nodes, a)
+    with stopped(a):
+        a.settings = replace(a.settings, name="renamed")
+    publish(a, "t", "('a', 2)")
+    assert ask(hub, "SELECT v FROM history(t) ORDER BY v", "producers=renamed")[0] == [[1], [2]]
+    with Subscriber(hub, "SELECT v FROM history(t)") as feed:
+        assert feed.values(2) == [1, 2]
+
+
+def test_a_forgotten_node_cannot_bring_erased_rows_back(three):
+    hub, a, store = three
+    store.sql("CREATE ARCHIVE copy ON t")
+    publish(a, "t", "('a', 1), ('b', 2)")
+    caught_up(hub)
+    a.stop()
+    assert forget(hub, "a").json()["lost"] == []
+    assert hub.sql("DELETE FROM history(t) WHERE v = 1") == {"deleted": 1}
+    with pytest.raises(PermanentError, match="erased"):
+        a.start()
+    assert values(hub, "SELECT v FROM t") == history(hub) == [2]

@@ -183,7 +183,7 @@ def test_cancellation_reaches_every_node(grid, create, how):
         return sorted(node for [node] in hub.rows(sql, [f"%levenshtein%{t}%"]))
 
     if how == "timeout":
-        assert lacks(hub, slow, "timeout=2") == ["a", "b"]
+        assert refusal(hub.post(slow, query="timeout=2")) == (408, "timeout")
     else:
         with send_raw(hub, "/sql", slow.encode()):
             eventually(lambda: running() == ["a", "b", "hub"])

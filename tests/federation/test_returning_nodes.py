@@ -280,3 +280,12 @@ def test_a_strangers_catalog_is_refused_and_deletes_nothing(three, nodes):
         put_back(hub)
     in_touch(a, b)
     assert history(hub) == [1, 2]
+
+
+def test_a_node_that_can_dial_the_catalog_does_without_its_parent(nodes):
+    hub, site = nodes.of("hub", "site")
+    worker = nodes.add("worker", parent=site)
+    site.stop()
+    hub.sql("CREATE TABLE late (v INT)")
+    publish(worker, "late", "(1)")
+    assert ask(hub, "FROM late", "fresh=true") == ([[1]], [], [])

@@ -1,9 +1,11 @@
 """Roll-ups. The clock starts at 2030-01-01."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
-from federating import ask, history, lacks, publish
-from harness import stopped
-from observing import Subscriber, refusal
+from federating import ask, caught_up, forget, history, lacks, publish
+from harness import frozen, stopped
+from observing import Subscriber, eventually, refusal
 
 SELECT = "SELECT time_bucket(INTERVAL 1 HOUR, ts) AS hour, avg(v) AS mean, count(*) AS n FROM t GROUP BY ALL"
 HOURS = "SELECT hour(hour), mean, n FROM hourly ORDER BY hour"
@@ -74,7 +76,6 @@ def test_what_cannot_be_merged_is_refused(three):
     hub, a, _ = three
     for definition in [
         "AS SELECT median(v) FROM t",
-        "AS SELECT count(DISTINCT v) FROM t",
         "AS SELECT v FROM t",
         "AS SELECT count(*) FROM t JOIN t u USING (v)",
         "AS SELECT count(*) FROM t WHERE ts > now()",
@@ -110,7 +111,8 @@ def test_merging_leaves_one_state_for_each_group(nodes):
     hub.sql("CREATE TABLE t (k TEXT, v INT)")
     select = (
         "SELECT k, time_bucket(INTERVAL 1 DAY, RgmaTimestamp), count(*), count(v), avg(v), sum(v), "
-        "bit_or(hash(v)), arg_max(v, -v), round(stddev(v), 9), count_if(v > 3), min(v) FILTER (v > 3) "
+        "bit_or(hash(v)), arg_max(v, -v), round(stddev(v), 9), count_if(v > 3), min(v) FILTER (v > 3), "
+        "count(DISTINCT k) "
         "FROM t GROUP BY ALL"
     )
     hub.sql(f"CREATE MATERIALIZED VIEW summary AS {select}")
@@ -122,3 +124,53 @@ def test_merging_leaves_one_state_for_each_group(nodes):
             hub.sql("CHECKPOINT")
             assert hub.value('SELECT count(*) FROM "summary#states"') == 3
     assert a.rows("FROM summary ORDER BY k") == hub.rows(f"{select} ORDER BY k")
+
+
+def test_archives_give_it_the_rows_that_their_source_cannot(nodes):
+    hub, a, store = nodes.of("hub", "a", "store")
+    hub.sql("CREATE TABLE t (v INT) WITH (history = '1 hour')")
+    store.sql("CREATE ARCHIVE copy ON t")
+    publish(a, "t", "(1), (2)")
+    caught_up(hub)
+    nodes.clock.advance("2 hours")
+    eventually(lambda: a.sql("CHECKPOINT") and not any(a.data.glob("segments/*/*")))
+    publish(a, "t", "(4)")
+    later = nodes.add("later")
+    later.sql("CREATE MATERIALIZED VIEW total AS SELECT sum(v) FROM t")
+    assert hub.value("FROM total") == 7
+    with stopped(later):
+        publish(a, "t", "(8)")
+        a.stop()
+    assert ask(hub, "FROM total") == ([[15]], [], ["a"])
+    with stopped(later):
+        publish(a.start(), "t", "(16)")
+        caught_up(hub)
+        a.stop()
+        assert forget(hub, "a").json()["lost"] == []
+    assert ask(hub, "FROM total", "fresh=true") == ([[31]], [], [])
+
+
+def test_a_source_with_rows_that_it_lacks_is_missing(three):
+    hub, a, b = three
+    with stopped(b):
+        publish(a, "t", "('2030-01-01 00:20', 3, 0)")
+        assert lacks(hub, "DELETE FROM t WHERE v = 3") == ["b"]
+        a.stop()
+    assert lacks(hub, HOURS) == ["a"]
+    a.start()
+    assert hub.rows(HOURS) == [[0, 2, 2]]
+
+
+def test_readers_do_not_queue_behind_a_frozen_source(grid, create):
+    hub, a, b = grid
+    t = create("(site TEXT, v INT)")
+    publish(a, t, "('A', 1)", "site = 'A'")
+    publish(hub, t, "('H', 2)", "site = 'H'")
+    b.sql(f"CREATE MATERIALIZED VIEW all_{t} AS SELECT sum(v) FROM {t}")
+    b.sql(f"CREATE MATERIALIZED VIEW some_{t} AS SELECT sum(v) FROM {t} WHERE site = 'H'")
+    assert hub.value(f"FROM all_{t}") == 3
+    with frozen(a), ThreadPoolExecutor(15) as pool:
+        assert ask(hub, f"FROM some_{t}", "fresh=true") == ([[2]], [], [])
+        assert ask(hub, f"FROM all_{t}", "timeout=1.5&partial=true") == ([[3]], ["a"], [])
+        replies = pool.map(lambda _: ask(hub, f"FROM all_{t}", "timeout=10"), range(15))
+        assert list(replies) == [([[3]], [], ["a"])] * 15

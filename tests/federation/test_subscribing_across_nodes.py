@@ -29,7 +29,11 @@ def test_a_holding_that_widens_is_followed(nodes):
         cursor = live.cursor
         publish(a, "t", "('wanted', 2), ('other', 3), ('wanted', 4)")
         assert live.values(2) == [2, 4]
-    with Subscriber(hub, select, cursor=cursor) as resumed:  # It cannot tell whether the lost row was wanted.
+    with Subscriber(hub, select, cursor=cursor) as resumed:
+        assert resumed.values(2) == [2, 4]
+    nodes.clock.advance("2 hours")
+    a.sql("CHECKPOINT")
+    with Subscriber(hub, select, cursor=cursor) as resumed:
         assert resumed.until_error()[1]["code"] == "cursor_expired"
 
 

@@ -50,7 +50,10 @@ def test_only_key_conditions_narrow_the_versions_of_keys_that_may_have_moved():
             "SELECT g, avg(x), sum(x) FROM t GROUP BY g",
             "SELECT g, sum(x) AS s0, count(x) AS s1 … GROUP BY t.g",
         ),
-        ("SELECT x % 2, max(k) FROM t GROUP BY ALL", "SELECT first(x) AS x, max(k) AS s0 … GROUP BY (x % 2)"),
+        (
+            "SELECT x % 2, max(k) FROM t GROUP BY ALL",
+            "SELECT any_value(x) AS x, max(k) AS s0 … GROUP BY (x % 2)",
+        ),
         ("SELECT count(DISTINCT g) FROM t", "SELECT g … GROUP BY t.g"),
         ("SELECT DISTINCT g FROM t", "SELECT g … GROUP BY t.g"),
         ("SELECT median(x) FROM t", None),

@@ -37,6 +37,7 @@ class Identity:
     node: Node
     join: str | None  # The parent's URL. A node without one keeps the catalog.
     port: int | None  # If it listens on every address, so that only its parent can tell its URL.
+    scheme: str = "http"
 
 
 class Membership:
@@ -154,7 +155,8 @@ class Membership:
             raise
         self.me = replace(self.me, parent=parent)
         if port := self._identity.port:
-            self.me = replace(self.me, url=f"http://{f'[{host}]' if ':' in host else host}:{port}")
+            host = f"[{host}]" if ":" in host else host
+            self.me = replace(self.me, url=f"{self._identity.scheme}://{host}:{port}")
         self._parent = self.network.links[parent] = link
 
     async def _beat(self, patience: float) -> None:

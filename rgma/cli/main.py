@@ -39,6 +39,10 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--no-auth", action="store_true", help="treat every caller as the owner; loopback only"
     )
+    serve.add_argument("--tls", action="store_true", help="serve TLS on loopback too")
+    serve.add_argument(
+        "--allow-plain-http", action="store_true", help="serve and dial without TLS off loopback"
+    )
     serve.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
 
     _add_token_actions(command("token", "print the owner's token, or manage others"))

@@ -31,6 +31,8 @@ def run(args: argparse.Namespace) -> int:
         "site": args.site,
         "join": args.join,
         "outbound_only": args.outbound_only,
+        "tls": args.tls,
+        "allow_plain_http": args.allow_plain_http,
     }
     overrides = {name: value for name, value in flags.items() if value} | (
         {"auth": False} if args.no_auth else {}

@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 from rgma.client import protocol
 from rgma.client.async_transport import AsyncReply, AsyncTransport
-from rgma.client.locator import Locator
+from rgma.client.locator import File, Locator
 from rgma.client.opening import Opening
 from rgma.client.orphans import Adoption
 from rgma.client.producer import Producer
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 
 def connect_async(
-    url: str | None = None, token: str | None = None, *, patience: float = DEFAULT_PATIENCE
+    url: str | None = None, token: str | None = None, *, ca: File = None, patience: float = DEFAULT_PATIENCE
 ) -> AsyncConnection:
     """Like `connect`. Use the connection with `async with`, or await it."""
-    return AsyncConnection(Locator.from_environment(url, token), patience)
+    return AsyncConnection(Locator.from_environment(url, token, ca), patience)
 
 
 class AsyncConnection(Opening):

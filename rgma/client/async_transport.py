@@ -63,6 +63,8 @@ class AsyncTransport:
                     sock_connect=request.connect_timeout, sock_read=request.silence
                 ),
                 allow_redirects=False,
+                ssl=endpoint.tls.context() if endpoint.tls else True,
+                server_hostname=endpoint.tls.server_name if endpoint.tls else None,
             )
             self.locator.reached(endpoint)
             reply = AsyncReply(response)

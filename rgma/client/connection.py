@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakSet
 
 from rgma.client import protocol
-from rgma.client.locator import Locator
+from rgma.client.locator import File, Locator
 from rgma.client.orphans import Adoption
 from rgma.client.protocol import DEFAULT_PATIENCE, Params, Request
 from rgma.client.result import Result, Row, Streamed, as_arrow, rows_of
@@ -25,14 +25,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def connect(
-    url: str | None = None, token: str | None = None, *, patience: float = DEFAULT_PATIENCE
+    url: str | None = None, token: str | None = None, *, ca: File = None, patience: float = DEFAULT_PATIENCE
 ) -> Connection:
     """A connection to the node at `url` or RGMA_URL, or else to your own node on this host.
 
     The node need not be running yet. A request that fails for a passing reason, such as a restart,
     is tried again for `patience` seconds.
     """
-    return Connection(Locator.from_environment(url, token), patience)
+    return Connection(Locator.from_environment(url, token, ca), patience)
 
 
 class Connection:

@@ -18,6 +18,9 @@ import platformdirs
 
 from rgma.model.errors import PermanentError
 
+# Every certificate from a federation's own CA has this name. Asking for it selects that certificate.
+ANY_NODE = "node.rgma.invalid"
+
 log = logging.getLogger("rgma")
 
 
@@ -47,6 +50,10 @@ def owner_token_path(data: Path) -> Path:
 
 def join_token_path(data: Path) -> Path:
     return data / "join.token"
+
+
+def ca_path(data: Path) -> Path:
+    return data / "ca.pem"
 
 
 def owner_token(data: Path) -> str | None:

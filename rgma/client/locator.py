@@ -6,6 +6,7 @@ folder, whatever the port: a retried write is safe only at the node that saw the
 """
 
 import hashlib
+import ipaddress
 import os
 import socket
 from contextlib import suppress
@@ -14,9 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from rgma.client import local
+from rgma.client import local, profile
+from rgma.client.profile import Profile
 from rgma.client.protocol import Unreachable
+from rgma.client.tls import Tls
 from rgma.model.errors import PermanentError, quoted
+
+File = str | os.PathLike[str] | None
 
 DEFAULT_URL = "http://127.0.0.1:8484"
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -34,8 +39,11 @@ class Address(NamedTuple):
 
     @staticmethod
     def parse(url: str) -> "Address":
+        """Without a scheme it is http on loopback and https elsewhere, as nodes have it."""
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
+            if "://" not in url and not _is_this_host(parts.hostname or ""):
+                parts = parts._replace(scheme="https")
             port = {"http": 80, "https": 443}[parts.scheme] if parts.port is None else parts.port
             if parts.scheme in ("http", "https") and parts.hostname and _is_one_word(url):
                 return Address(parts.scheme, parts.hostname, port, parts.path.rstrip("/"))
@@ -61,6 +69,7 @@ class Address(NamedTuple):
 class Endpoint:
     address: Address
     token: str | None
+    tls: Tls | None
 
     @property
     def headers(self) -> dict[str, str]:
@@ -80,19 +89,25 @@ class Destination:
 
 
 class Locator:
-    def __init__(self, url: str | None, token: str | None, data: Path | None = None) -> None:
+    def __init__(
+        self, url: str | None, token: str | None, data: Path | None = None, settings: Profile | None = None
+    ) -> None:
         if token is not None and not _is_one_word(token):
             raise PermanentError("invalid_request", "A token is one word of ASCII; this one is not.")
         self._address = Address.parse(url) if url else None
         self._token = token
         self._data = data
+        self._settings = settings or Profile()
         self.has_reached_node = False
 
     @staticmethod
-    def from_environment(url: str | None = None, token: str | None = None) -> "Locator":
-        url = url or os.environ.get("RGMA_URL", "")
-        token = token or os.environ.get("RGMA_TOKEN", "")
-        return Locator(url.strip() or None, token.strip() or None)
+    def from_environment(url: str | None = None, token: str | None = None, ca: File = None) -> "Locator":
+        user, system = profile.read_profile(profile.user_file()), profile.read_profile(profile.SYSTEM_FILE)
+        url = _given(url, "RGMA_URL") or user.url
+        if not url and system.url and not local.running_nodes():
+            url = system.url
+        settings = Profile(ca=_file(ca, "RGMA_CA") or user.ca or system.ca)
+        return Locator(url, _given(token, "RGMA_TOKEN"), None, settings)
 
     def settle(self) -> None:
         """Choose the local node now, if one is running, so that a later one cannot take its place."""
@@ -103,16 +118,31 @@ class Locator:
         """Where to connect now."""
         if node := self._own_node():
             self._data = node.data
-            return Endpoint(Address.parse(node.url).dialled(), self._token or local.owner_token(node.data))
+            address = Address.parse(node.url).dialled()
+            tls = self._tls(address, node)
+            return Endpoint(address, self._token or local.owner_token(node.data), tls)
         if self._data:
             raise Unreachable("unavailable", f"The node of {self._data} is not running.")
         if self._address or self._token:
-            return Endpoint((self._address or Address.parse(DEFAULT_URL)).dialled(), self._token)
+            address = (self._address or Address.parse(DEFAULT_URL)).dialled()
+            return Endpoint(address, self._token, self._tls(address, None))
         raise Unreachable(
             "unavailable",
             "You have no node running on this host. Start one with `rgma serve`, "
             "or set RGMA_URL and RGMA_TOKEN.",
         )
+
+    def _tls(self, address: Address, own: local.LocalNode | None) -> Tls | None:
+        if address.scheme != "https":
+            return None
+        if self._settings.ca and not own:
+            return Tls((self._settings.ca,))
+        nodes = [own] if own else local.running_nodes()
+        for node in nodes:
+            if Address.parse(node.url).is_named_by(address):
+                return Tls((str(local.ca_path(node.data)),), server_name=local.ANY_NODE)
+        authorities = sorted(str(path) for node in nodes if (path := local.ca_path(node.data)).exists())
+        return Tls(tuple(authorities), trusts_system=True)
 
     def reached(self, endpoint: Endpoint) -> None:
         self.has_reached_node = True
@@ -139,8 +169,8 @@ class Locator:
         """A locator for the same node and caller as another client's, if this client can be that caller."""
         data = Path(destination.data) if destination.data else None
         if destination.caller == _digest(self._token):
-            return Locator(destination.url, self._token, data)
-        as_owner = Locator(destination.url, None, data)
+            return Locator(destination.url, self._token, data, self._settings)
+        as_owner = Locator(destination.url, None, data, Profile(ca=self._settings.ca))
         if destination.caller in (None, _digest(as_owner.locate().token)):
             return as_owner
         raise PermanentError("unauthenticated", "Set RGMA_TOKEN to the token that the producer used.")
@@ -148,6 +178,23 @@ class Locator:
     def shares_node_with(self, other: "Locator") -> bool:
         mine, theirs = self.locate().address, other.locate().address
         return mine.is_named_by(theirs) or theirs.is_named_by(mine)
+
+
+def _given(value: str | None, variable: str) -> str | None:
+    return (value or os.environ.get(variable, "")).strip() or None
+
+
+def _file(path: File, variable: str) -> str | None:
+    """In full, as the program may change its folder."""
+    path = path or os.environ.get(variable)
+    return os.path.abspath(os.path.expanduser(path)) if path else None
+
+
+def _is_this_host(host: str) -> bool:
+    try:
+        return host in ("localhost", *_LOOPBACK_OF_WILDCARD) or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _is_one_word(text: str) -> bool:

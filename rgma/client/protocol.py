@@ -198,6 +198,9 @@ def _error(status: int, body: bytes, address: object) -> RgmaError:
 
 
 def unreachable(address: object, cause: BaseException) -> Unreachable:
+    if doubt := getattr(getattr(cause, "certificate_error", cause), "verify_message", None):
+        remedy = "Set RGMA_CA to its CA (ca.pem in a node's data folder), and use a name that it has."
+        return Unreachable("unavailable", f"Cannot verify {address}: {doubt.rstrip('.')}. {remedy}")
     return Unreachable("unavailable", f"Cannot reach a node at {address}: {_reason(cause)}.")
 
 

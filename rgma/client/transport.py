@@ -4,9 +4,10 @@ import http.client
 import os
 import select
 import socket
+import ssl
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from rgma.client import forks, protocol
 from rgma.client.locator import Endpoint, Locator
@@ -16,20 +17,30 @@ from rgma.model.errors import RgmaError
 _BROKEN = (OSError, http.client.HTTPException)
 
 
+def _connect(endpoint: Endpoint, timeout: float) -> socket.socket:
+    _, host, port, _ = endpoint.address
+    with ExitStack() as unfinished:
+        plain = unfinished.enter_context(socket.create_connection((host, port), timeout))
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if tls := endpoint.tls:
+            return tls.context().wrap_socket(plain, server_hostname=tls.server_name or host)
+        unfinished.pop_all()
+        return plain
+
+
 class Link:
     """One socket, and the token that was looked up for it."""
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self.endpoint = endpoint
-        scheme, host, port, _ = endpoint.address
-        kind = http.client.HTTPSConnection if scheme == "https" else http.client.HTTPConnection
-        self._http = kind(host, port, timeout=timeout)
         try:
-            self._http.connect()
+            self._socket = _connect(endpoint, timeout)
         except (OSError, UnicodeError) as cause:
             raise protocol.unreachable(endpoint.address, cause) from None
-        self._socket: socket.socket = self._http.sock
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._http = http.client.HTTPConnection(endpoint.address.host, endpoint.address.port)
+        self._http.default_port = 443 if endpoint.tls else 80
+        self._http.sock, self._http.auto_open = self._socket, 0
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
 
@@ -43,13 +54,14 @@ class Link:
         body = request.body if isinstance(request.body, bytes) else iter(request.body())
         headers = {**self.endpoint.headers, **request.headers}
         # A node that refuses a long body hangs up on it, having said why.
-        with suppress(BrokenPipeError, ConnectionResetError):
+        with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
             self._http.request(request.method, self.endpoint.address.prefix + request.path, body, headers)
         return self._http.getresponse()
 
     def interrupt(self, gently: bool) -> None:
         with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_WR if gently else socket.SHUT_RDWR)
+            # An SSLSocket's own method would hand the reader what is left, undecrypted.
+            socket.socket.shutdown(self._socket, socket.SHUT_WR if gently else socket.SHUT_RDWR)
 
     def disown(self) -> None:
         with suppress(OSError):

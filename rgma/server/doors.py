@@ -92,6 +92,8 @@ class Doors:
             first, slash, name = request.raw_path[1:].partition("?")[0].partition("/")
             if first == "health" and not slash and request.method in ("GET", "HEAD"):
                 return json_reply(self._about)
+            if first == "ca" and not slash and request.method == "GET":
+                return self._sign_in.trust.ca_reply()
             if first == "peer" and not slash:
                 self._sign_in.check_peer(request)
                 return await links.accept(request, self._engine.membership.network)

@@ -11,6 +11,7 @@ from yarl import URL
 from rgma.model.errors import PermanentError
 from rgma.peer.link import RefusedError, Socket, absent
 from rgma.peer.network import Network
+from rgma.server.trust import Trust
 
 PROTOCOL = "rgma.1"
 _CONNECT_SECONDS = 30
@@ -44,8 +45,9 @@ async def accept(request: web.BaseRequest, network: Network) -> web.StreamRespon
 
 
 class Dialler:
-    def __init__(self, token: str, *, through_proxy: bool) -> None:
-        self._headers = {"Authorization": f"Bearer {token}"}
+    def __init__(self, trust: Trust, *, through_proxy: bool) -> None:
+        self._trust = trust
+        self._headers = {"Authorization": f"Bearer {trust.secret}"}
         self._through_proxy = through_proxy
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -53,7 +55,7 @@ class Dialler:
         await asyncio.gather(*self._closing)
 
     async def dial(self, url: str) -> tuple[Socket, str]:
-        session = aiohttp.ClientSession(connector=self._connector(URL(url)), headers=self._headers)
+        session = aiohttp.ClientSession(connector=self._connector(URL(url)))
 
         def hang_up() -> None:
             self._closing.add(task := asyncio.create_task(session.close()))
@@ -61,12 +63,17 @@ class Dialler:
 
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                socket = await session.ws_connect(URL(url) / "peer", protocols=[PROTOCOL], max_msg_size=0)
+                options = await self._trust.options(URL(url), session)
+                socket = await session.ws_connect(
+                    URL(url) / "peer", protocols=[PROTOCOL], max_msg_size=0, headers=self._headers, **options
+                )
                 return _WebSocket(socket, hang_up), await socket.receive_str()
         except BaseException as error:
             hang_up()
-            if not isinstance(error, Exception):
+            if isinstance(error, RefusedError) or not isinstance(error, Exception):
                 raise
+            if doubt := getattr(getattr(error, "certificate_error", error), "verify_message", None):
+                raise RefusedError("unavailable", f"{url} cannot be verified ({doubt})") from None
             if isinstance(error, aiohttp.WSServerHandshakeError) and error.status in (401, 403):
                 raise RefusedError("unavailable", f"{url} does not take this node's join token") from None
             cause = getattr(error, "os_error", error)

@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 
 from aiohttp import web
+from yarl import URL
 
 from rgma.catalog import directory
 from rgma.catalog.membership import Identity
@@ -20,13 +21,16 @@ from rgma.engine.engine import Engine
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
-from rgma.model.storage import disk_errors, write_private
+from rgma.model.storage import disk_errors
 from rgma.server import links
 from rgma.server.doors import Doors
+from rgma.server.enrolment import Enrolment
 from rgma.server.folder import Memory, claimed, marker_of, recall, remember, token_in
 from rgma.server.settings import Settings
 from rgma.server.signin import SignIn
+from rgma.server.tls import serving_tls
 from rgma.server.tokens import Token, Tokens
+from rgma.server.trust import Trust
 
 _GRACE_SECONDS = 2
 _LONGEST_URL = 1 << 20
@@ -49,27 +53,32 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         folder = settings.folder
         stack.enter_context(claimed(folder))
         listener = stack.enter_context(_bound(settings))
+        host = listener.getsockname()[0]
+        scheme = (
+            "https" if settings.serves_tls(is_loopback=ipaddress.ip_address(host).is_loopback) else "http"
+        )
         try:
             with disk_errors():
                 memory, given = recall(folder), os.environ.get("RGMA_JOIN_TOKEN", "").strip()
-                join_token = given or token_in(join_token_path(folder))
+                trust = Trust(settings, given or token_in(join_token_path(folder)))
                 tokens = stack.enter_context(closing(Tokens(folder, clock, _token_changed)))
                 owner_token = token_in(owner_token_path(folder))
-                sign_in = SignIn(owner_token, join_token, tokens, clock, is_open=not settings.auth)
-                identity = _identity(settings, memory, listener)
-                dialler = links.Dialler(join_token, through_proxy=settings.outbound_only)
+                sign_in = SignIn(owner_token, trust, tokens, clock, is_open=not settings.auth)
+                identity = _identity(settings, memory, listener, scheme)
+                await trust.check_scheme(URL(identity.join or ""))
+                dialler = links.Dialler(trust, through_proxy=settings.outbound_only)
                 stack.push_async_callback(dialler.close)
                 engine = Engine(folder, identity, dialler.dial, settings.limits, clock)
                 stack.push_async_callback(engine.close)
                 may_be_restored = memory.marker != marker_of(folder)
                 await engine.open(may_be_restored=may_be_restored)
+                enrolment = Enrolment(settings, trust, engine.membership, is_first=not identity.join)
                 await engine.join()
                 # Until it has met the keeper, a restored folder may yet learn of tables that it once had.
                 marker = marker_of(folder) if engine.membership.has_met_keeper else memory.marker
                 if (current := Memory(memory.id, identity.join, marker)) != memory:
                     remember(folder, current)
-                if given:
-                    write_private(join_token_path(folder), f"{given}\n")
+                trust.save()
         except sqlite3.DatabaseError as error:
             raise PermanentError(
                 "corrupt", f"Cannot open {folder}: {error}. Restore it from a backup."
@@ -94,11 +103,15 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.push_async_callback(engine.leave)
-        await web.SockSite(runner, listener, backlog=4096).start()
+        context = None
+        if scheme == "https":
+            tls = serving_tls(settings, enrolment, host, engine.membership.me.url)
+            context = await stack.enter_async_context(tls)
+        await web.SockSite(runner, listener, ssl_context=context, backlog=4096).start()
         if may_be_restored:
             await engine.membership.recover()
             recovered.set()
-        url = _url(listener)
+        url = _url(listener, scheme)
         stack.enter_context(announce(url, folder))
         yield Node(url, engine)
 
@@ -107,18 +120,20 @@ def _token_changed(by: Principal, change: str, token: Token) -> None:
     logger.info("%s: %s token %s of %s", by.name, change, token.id, token.name)
 
 
-def _identity(settings: Settings, memory: Memory, listener: socket.socket) -> Identity:
+def _identity(settings: Settings, memory: Memory, listener: socket.socket, scheme: str) -> Identity:
     """A node that has joined another stays its child, even if a later start does not say so."""
     join = settings.join or memory.join
     if settings.outbound_only and not join:
         raise PermanentError("invalid_request", "--outbound-only needs --join, as no node can dial this one.")
+    if scheme == "https" and (settings.advertise or "").startswith("http:"):
+        raise PermanentError("invalid_request", "This node serves TLS, so advertise needs an https URL.")
     host, port = listener.getsockname()[:2]
     is_anywhere = ipaddress.ip_address(host).is_unspecified and not (
         settings.advertise or settings.outbound_only
     )
-    url = None if is_anywhere or settings.outbound_only else settings.advertise or _url(listener)
+    url = None if is_anywhere or settings.outbound_only else settings.advertise or _url(listener, scheme)
     node = directory.Node(memory.id, settings.name, settings.site, url, outbound_only=settings.outbound_only)
-    return Identity(node, join, port if is_anywhere else None)
+    return Identity(node, join, port if is_anywhere else None, scheme)
 
 
 def _bound(settings: Settings) -> socket.socket:
@@ -136,7 +151,7 @@ def _bound(settings: Settings) -> socket.socket:
         ) from None
 
 
-def _url(listener: socket.socket) -> str:
+def _url(listener: socket.socket, scheme: str) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

@@ -14,7 +14,10 @@ from rgma.model.errors import PermanentError, quoted
 
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 NodeName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._-]{1,255}\Z")]
+Host = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._:-]{1,255}\Z")]
 Url = Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/?#@]+(/[^\s?#]*)?\Z")]
+
+_PATHS = ("data", "certificate", "key", "peer_ca")
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -26,7 +29,20 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     join: Url | None = None
     outbound_only: bool = False
     advertise: Url | None = None
+    tls: bool = False
+    allow_plain_http: bool = False
+    aliases: tuple[Host, ...] = ()
+    certificate: Text | None = None
+    key: Text | None = None
+    peer_ca: Text | None = None
     limits: Limits = Limits()
+
+    def __post_init__(self) -> None:
+        if self.key and not self.certificate:
+            raise ValueError("key needs certificate")
+
+    def serves_tls(self, *, is_loopback: bool) -> bool:
+        return bool(self.tls or self.certificate) or not (is_loopback or self.allow_plain_http)
 
     @property
     def folder(self) -> Path:
@@ -45,8 +61,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def load_settings(file: Path | None, overrides: Mapping[str, Any]) -> Settings:
     try:
         given = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
-        if file and given.get("data") and isinstance(given["data"], str):
-            given["data"] = str(file.parent / Path(given["data"]).expanduser())
+        for name in _PATHS:
+            if file and given.get(name) and isinstance(given[name], str):
+                given[name] = str(file.parent / Path(given[name]).expanduser())
         for name, value in overrides.items():
             _check_option(name, value)
         return msgspec.convert({**given, **overrides}, Settings)
@@ -60,5 +77,5 @@ def _check_option(name: str, value: object) -> None:
     try:
         msgspec.convert({name: value}, Settings)
     except msgspec.ValidationError:
-        form = "a URL such as http://HOST:8484" if name == "join" else "up to 255 letters, digits and ._-"
+        form = "a URL such as https://HOST:8484" if name == "join" else "up to 255 letters, digits and ._-"
         raise PermanentError("invalid_request", f"--{name} takes {form}, not {quoted(value)}.") from None

@@ -1,7 +1,6 @@
 """Who is calling."""
 
 import ipaddress
-from collections.abc import Mapping
 
 from aiohttp import web
 from yarl import URL
@@ -11,6 +10,7 @@ from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
 from rgma.server.credentials import OWNER, Credential, Watch, principal_at, unauthenticated
 from rgma.server.tokens import Tokens, digest_of
+from rgma.server.trust import Trust
 
 _OWNER = Credential(OWNER, is_admin=True)
 _HOW_TO_GET_ONE = "`rgma token` prints the owner's, and `rgma token create` makes others"
@@ -18,18 +18,19 @@ _HOW_TO_GET_ONE = "`rgma token` prints the owner's, and `rgma token create` make
 
 class SignIn:
     def __init__(
-        self, owner_token: str, join_token: str, tokens: Tokens, clock: Clock, *, is_open: bool
+        self, owner_token: str, trust: Trust, tokens: Tokens, clock: Clock, *, is_open: bool
     ) -> None:
         """If it `is_open`, every caller is the owner, and any node may join."""
+        self.trust = trust
         self.tokens = tokens
         self.watch = Watch(clock)
-        self._owner_digest, self._join_digest = digest_of(owner_token), digest_of(join_token)
+        self._owner_digest, self._join_digest = digest_of(owner_token), digest_of(trust.secret)
         self._is_open = is_open
 
     async def principal(self, request: web.BaseRequest) -> Principal:
         """Call it in the request's own task, which is cancelled when the caller's credential ends."""
         if self._is_open:
-            _refuse_other_sites(request.headers)
+            _refuse_other_sites(request)
             credential = _OWNER
         elif (token := _bearer(request)) is None:
             raise unauthenticated(f"Send Authorization: Bearer TOKEN. {_HOW_TO_GET_ONE}.")
@@ -47,7 +48,7 @@ class SignIn:
 
     def check_peer(self, request: web.BaseRequest) -> None:
         if self._is_open:
-            _refuse_other_sites(request.headers)
+            _refuse_other_sites(request)
         elif digest_of(_bearer(request) or "") != self._join_digest:
             raise unauthenticated("Send Authorization: Bearer TOKEN, with what `rgma token join` prints.")
 
@@ -57,12 +58,13 @@ def _bearer(request: web.BaseRequest) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-def _refuse_other_sites(headers: Mapping[str, str]) -> None:
+def _refuse_other_sites(request: web.BaseRequest) -> None:
     """Any web page can make a browser call a loopback port, directly or under a name of its own."""
-    host = headers.get("Host", "localhost")
+    headers = request.headers
+    origin = f"{request.scheme}://{(host := headers.get('Host', 'localhost'))}"
     if (
         not _names_loopback(host)
-        or headers.get("Origin", f"http://{host}") != f"http://{host}"
+        or headers.get("Origin", origin) != origin
         or headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
     ):
         raise PermanentError(

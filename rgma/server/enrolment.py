@@ -1,0 +1,89 @@
+"""Gets a node its certificate from the first node, which has the CA's key. The node's own key never moves."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from rgma.catalog.membership import Membership
+from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.storage import disk_errors, write_private
+from rgma.peer.network import Caller, Operation
+from rgma.server.settings import Settings
+from rgma.server.trust import Trust
+
+# A public key and its hosts, for a certificate and the CA's.
+_ENROL = Operation[tuple[str, list[str]], None, tuple[str, str]](
+    "enrol", tuple[str, list[str]], None, tuple[str, str]
+)
+_AUTHORITY = Operation[None, None, str | None]("authority", None, None, str | None)
+
+
+class Enrolment:
+    def __init__(self, settings: Settings, trust: Trust, membership: Membership, *, is_first: bool) -> None:
+        self.path = settings.folder / "node.pem"
+        self._authority = settings.folder / "authority.pem"
+        self._trust = trust
+        self._membership = membership
+        self._is_first = is_first
+        trust.ask_parent = self._known_ca
+        membership.network.serve(_ENROL, self._on_enrol)
+        membership.network.serve(_AUTHORITY, self._known_ca)
+        if is_first and (trust.pin or self._authority.exists()):
+            self._load_authority()
+
+    async def renew(self, hosts: Collection[str]) -> None:
+        """See that `path` has a key, and a current certificate for these hosts."""
+        from rgma.server import certificates
+
+        trust, membership = self._trust, self._membership
+        with suppress(FileNotFoundError, ValueError):
+            if trust.ca and certificates.is_current(self.path.read_text(), trust.ca, hosts):
+                return
+        private, public = certificates.new_key()
+        keeper = membership.me.id if self._is_first else membership.replication.keeper
+        certificate, ca = await membership.network.call(keeper, _ENROL, (public, sorted(hosts)))
+        if not trust.adopt(ca):
+            raise PermanentError(
+                "conflict",
+                "The first node does not have the CA that this node's join token pins. "
+                "Set RGMA_JOIN_TOKEN to what `rgma token join` prints there.",
+            )
+        with disk_errors():
+            write_private(self.path, private + certificate)
+            trust.save()
+
+    async def _on_enrol(self, request: tuple[str, list[str]], caller: Caller[None]) -> tuple[str, str]:
+        from rgma.server import certificates
+
+        if not self._is_first:
+            raise PermanentError("invalid_request", "Only the first node issues certificates.")
+        with disk_errors():
+            if not self._trust.pin:
+                write_private(self._authority, certificates.new_authority())
+            authority = self._load_authority()
+            self._trust.save()
+        assert self._trust.ca
+        try:
+            return certificates.issue(authority, request[0], caller.node, request[1]), self._trust.ca
+        except ValueError as error:
+            raise PermanentError("invalid_request", f"Cannot issue a certificate: {error}.") from None
+
+    def _load_authority(self) -> str:
+        with suppress(FileNotFoundError, ValueError):
+            if self._trust.adopt(authority := self._authority.read_text()):
+                return authority
+        raise PermanentError(
+            "corrupt",
+            f"{self._authority} does not hold the CA that the join token pins. If this node is to join "
+            "another, give --join. Else restore that file, or make a new CA: delete it and ca.pem, and give "
+            "RGMA_JOIN_TOKEN without its part from '.ca-' on.",
+        )
+
+    async def _known_ca(self, *_: object) -> str | None:
+        """A node that joined on loopback may be older than the CA."""
+        network = self._membership.network
+        parent = network.links.get(self._membership.me.parent or "")
+        if not self._trust.ca and parent and parent.is_open:
+            with suppress(TemporaryError), disk_errors():
+                if (ca := await network.call(parent, _AUTHORITY, None)) and self._trust.adopt(ca):
+                    self._trust.save()
+        return self._trust.ca

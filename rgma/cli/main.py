@@ -43,9 +43,26 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--allow-plain-http", action="store_true", help="serve and dial without TLS off loopback"
     )
+    serve.add_argument(
+        "--client-ca",
+        type=Path,
+        action="append",
+        metavar="PATH",
+        help="take client certificates from this CA",
+    )
+    serve.add_argument("--socket", type=Path, metavar="PATH", help="also serve local users on a UNIX socket")
+    serve.add_argument("--admin", action="append", metavar="NAME", help="make this caller an admin")
     serve.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
 
     _add_token_actions(command("token", "print the owner's token, or manage others"))
+
+    login = command("login", "store a token, read from the terminal or standard input")
+    login.add_argument(
+        "url", nargs="?", metavar="URL", help="the node (default: the one that clients use now)"
+    )
+    login.add_argument("--ca", metavar="FILE", help="the CA that the node's certificate is from")
+    logout = command("logout", "forget a stored token")
+    logout.add_argument("url", nargs="?", metavar="URL", help="the node (default: that of the last login)")
 
     load = command("load", "publish files to a table, each in full or not at all")
     load.add_argument("table", metavar="TABLE")

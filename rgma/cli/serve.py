@@ -33,6 +33,9 @@ def run(args: argparse.Namespace) -> int:
         "outbound_only": args.outbound_only,
         "tls": args.tls,
         "allow_plain_http": args.allow_plain_http,
+        "client_ca": args.client_ca and [str(path) for path in args.client_ca],
+        "socket": args.socket and str(args.socket),
+        "admins": args.admin,
     }
     overrides = {name: value for name, value in flags.items() if value} | (
         {"auth": False} if args.no_auth else {}

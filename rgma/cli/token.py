@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from contextlib import closing
 from typing import Any
 
 from rgma.cli.running import complain, print_lines, printable
@@ -35,11 +36,8 @@ def run(args: argparse.Namespace) -> int:
 def _ask(args: argparse.Namespace, request: protocol.Request) -> Any:
     """Only once: a second try could issue a second token."""
     locator = Locator(None, None, args.data.resolve()) if args.data else Locator.from_environment()
-    transport = Transport(locator, 0)
-    try:
+    with closing(Transport(locator, 0)) as transport:
         return json.loads(transport.send_once(request).body)
-    finally:
-        transport.close()
 
 
 def _cell(value: object) -> str:

@@ -25,10 +25,16 @@ if TYPE_CHECKING:
 
 
 def connect_async(
-    url: str | None = None, token: str | None = None, *, ca: File = None, patience: float = DEFAULT_PATIENCE
+    url: str | None = None,
+    token: str | None = None,
+    *,
+    ca: File = None,
+    certificate: File = None,
+    key: File = None,
+    patience: float = DEFAULT_PATIENCE,
 ) -> AsyncConnection:
     """Like `connect`. Use the connection with `async with`, or await it."""
-    return AsyncConnection(Locator.from_environment(url, token, ca), patience)
+    return AsyncConnection(Locator.from_environment(url, token, ca, certificate, key), patience)
 
 
 class AsyncConnection(Opening):

@@ -50,13 +50,15 @@ class AsyncTransport:
                 await asyncio.sleep(retries.pause_after(error, self.locator.has_reached_node))
 
     async def send_once(self, request: Request) -> AsyncReply:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         endpoint = self.locator.locate()
+        path = endpoint.address.host if endpoint.address.scheme == "unix" else None
+        if self._session is None:
+            connector = aiohttp.UnixConnector(path, limit=0) if path else aiohttp.TCPConnector(limit=0)
+            self._session = aiohttp.ClientSession(connector=connector)
         try:
             response = await self._session.request(
                 request.method,
-                f"{endpoint.address}{request.path}",
+                f"{'http://localhost' if path else endpoint.address}{request.path}",
                 data=request.body,
                 headers={**endpoint.headers, **request.headers},
                 timeout=aiohttp.ClientTimeout(
@@ -74,7 +76,7 @@ class AsyncTransport:
             raise protocol.unreachable(endpoint.address, cause) from None
         except _BROKEN as cause:
             self.locator.reached(endpoint)
-            raise protocol.no_reply(endpoint.address, cause) from None
+            raise protocol.no_reply(endpoint.address, cause, endpoint.suspicion) from None
         if response.status != 200:
             raise protocol.failure(response.status, reply.headers, reply.body, endpoint.address)
         return reply

@@ -25,14 +25,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def connect(
-    url: str | None = None, token: str | None = None, *, ca: File = None, patience: float = DEFAULT_PATIENCE
+    url: str | None = None,
+    token: str | None = None,
+    *,
+    ca: File = None,
+    certificate: File = None,
+    key: File = None,
+    patience: float = DEFAULT_PATIENCE,
 ) -> Connection:
     """A connection to the node at `url` or RGMA_URL, or else to your own node on this host.
 
     The node need not be running yet. A request that fails for a passing reason, such as a restart,
     is tried again for `patience` seconds.
     """
-    return Connection(Locator.from_environment(url, token, ca), patience)
+    return Connection(Locator.from_environment(url, token, ca, certificate, key), patience)
 
 
 class Connection:

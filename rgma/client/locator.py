@@ -5,17 +5,19 @@ address that this node announced. Once a client has found a local node it stays 
 folder, whatever the port: a retried write is safe only at the node that saw the first try.
 """
 
+import base64
 import hashlib
 import ipaddress
+import json
 import os
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from rgma.client import local, profile
+from rgma.client import local, logins, profile
 from rgma.client.profile import Profile
 from rgma.client.protocol import Unreachable
 from rgma.client.tls import Tls
@@ -29,17 +31,21 @@ _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 class Address(NamedTuple):
     scheme: str
-    host: str
+    host: str  # For the scheme unix, the socket's path.
     port: int
     prefix: str
 
     def __str__(self) -> str:
+        if self.scheme == "unix":
+            return f"unix:{self.host}"
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{self.scheme}://{host}:{self.port}{self.prefix}"
 
     @staticmethod
     def parse(url: str) -> "Address":
         """Without a scheme it is http on loopback and https elsewhere, as nodes have it."""
+        if url.startswith("unix:/") and url.isprintable():
+            return Address("unix", "/" + url.removeprefix("unix:").lstrip("/"), 0, "")
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             if "://" not in url and not _is_this_host(parts.hostname or ""):
@@ -75,6 +81,13 @@ class Endpoint:
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.token}"} if self.token else {}
 
+    @property
+    def suspicion(self) -> str:
+        """A node that refuses a certificate can only hang up."""
+        if not (self.tls and self.tls.certificate):
+            return ""
+        return f" Check that {self.tls.certificate} has not expired, and is from a CA that the node takes."
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -82,7 +95,7 @@ class Destination:
 
     url: str | None
     data: str | None
-    caller: str | None  # A digest of the token, if one was given.
+    caller: str | None  # A digest of the token, or of the certificate's path, if one was given.
 
     def __str__(self) -> str:
         return f"the node of {self.data}" if self.data else self.url or "your node on this host"
@@ -97,17 +110,39 @@ class Locator:
         self._address = Address.parse(url) if url else None
         self._token = token
         self._data = data
-        self._settings = settings or Profile()
+        self.settings = settings or Profile()
+        if token or not (self._address and self._address.scheme == "https"):
+            self.settings = Profile(ca=self.settings.ca)
+        self._certificate = self.settings.certificate
         self.has_reached_node = False
 
     @staticmethod
-    def from_environment(url: str | None = None, token: str | None = None, ca: File = None) -> "Locator":
+    def from_environment(
+        url: str | None = None,
+        token: str | None = None,
+        ca: File = None,
+        certificate: File = None,
+        key: File = None,
+    ) -> "Locator":
         user, system = profile.read_profile(profile.user_file()), profile.read_profile(profile.SYSTEM_FILE)
+        stored = logins.read()
         url = _given(url, "RGMA_URL") or user.url
+        if not url and not _given(token, "RGMA_TOKEN"):  # Another token may be for another node.
+            url = next(reversed(stored), None)
         if not url and system.url and not local.running_nodes():
             url = system.url
-        settings = Profile(ca=_file(ca, "RGMA_CA") or user.ca or system.ca)
-        return Locator(url, _given(token, "RGMA_TOKEN"), None, settings)
+        address = Address.parse(url) if url else None
+        login = stored.get(str(address.dialled())) if address else None
+        if key and not certificate:
+            raise PermanentError("invalid_request", "A key needs its certificate.")
+        if certificate and (token or not (address and address.scheme == "https")):
+            raise PermanentError("invalid_request", "A client certificate needs an https URL, and no token.")
+        if not certificate:
+            token = _given(token, "RGMA_TOKEN") or (login.token if login else None)
+        settings = Profile(certificate=_file(certificate, "X509_USER_PROXY"), key=_file(key, ""))
+        settings = next((each for each in (settings, user) if each.certificate), system)
+        ca = _file(ca, "RGMA_CA") or (login.ca if login else None) or user.ca or system.ca
+        return Locator(url, token, None, replace(settings, ca=ca))
 
     def settle(self) -> None:
         """Choose the local node now, if one is running, so that a later one cannot take its place."""
@@ -135,14 +170,18 @@ class Locator:
     def _tls(self, address: Address, own: local.LocalNode | None) -> Tls | None:
         if address.scheme != "https":
             return None
-        if self._settings.ca and not own:
-            return Tls((self._settings.ca,))
+        tls = Tls(certificate=self._certificate, key=self.settings.key)
+        if self.settings.ca and not own:
+            return replace(tls, authorities=(self.settings.ca,))
         nodes = [own] if own else local.running_nodes()
         for node in nodes:
             if Address.parse(node.url).is_named_by(address):
-                return Tls((str(local.ca_path(node.data)),), server_name=local.ANY_NODE)
-        authorities = sorted(str(path) for node in nodes if (path := local.ca_path(node.data)).exists())
-        return Tls(tuple(authorities), trusts_system=True)
+                return replace(tls, authorities=(str(local.ca_path(node.data)),), server_name=local.ANY_NODE)
+        paths = [
+            *sorted(str(local.ca_path(node.data)) for node in nodes),
+            os.environ.get("X509_CERT_DIR", ""),
+        ]
+        return replace(tls, authorities=tuple(filter(os.path.exists, paths)), trusts_system=True)
 
     def reached(self, endpoint: Endpoint) -> None:
         self.has_reached_node = True
@@ -154,7 +193,7 @@ class Locator:
             return next((node for node in local.running_nodes() if node.data == self._data), None)
         if self._address is None:
             return local.own_node()
-        if self._token is None:
+        if self._token is None and self._certificate is None:
             for node in local.running_nodes():
                 if Address.parse(node.url).is_named_by(self._address):
                     return node
@@ -163,17 +202,25 @@ class Locator:
     @property
     def destination(self) -> Destination:
         url = str(self._address) if self._address else None
-        return Destination(url, str(self._data) if self._data else None, _digest(self._token))
+        return Destination(
+            url, str(self._data) if self._data else None, _digest(self._token or self._certificate)
+        )
 
     def towards(self, destination: Destination) -> "Locator":
         """A locator for the same node and caller as another client's, if this client can be that caller."""
         data = Path(destination.data) if destination.data else None
-        if destination.caller == _digest(self._token):
-            return Locator(destination.url, self._token, data, self._settings)
-        as_owner = Locator(destination.url, None, data, Profile(ca=self._settings.ca))
+        if destination.caller == _digest(self._token or self._certificate):
+            return Locator(destination.url, self._token, data, self.settings)
+        if destination.url and destination.caller:  # The user's login or certificate may be for that node.
+            usual = Locator.from_environment(destination.url)
+            if usual.destination == destination:
+                return usual
+        as_owner = Locator(destination.url, None, data, Profile(ca=self.settings.ca))
         if destination.caller in (None, _digest(as_owner.locate().token)):
             return as_owner
-        raise PermanentError("unauthenticated", "Set RGMA_TOKEN to the token that the producer used.")
+        raise PermanentError(
+            "unauthenticated", "Set RGMA_TOKEN to the token that the producer used, or give its certificate."
+        )
 
     def shares_node_with(self, other: "Locator") -> bool:
         mine, theirs = self.locate().address, other.locate().address
@@ -201,5 +248,10 @@ def _is_one_word(text: str) -> bool:
     return text.isascii() and text.isprintable() and " " not in text
 
 
-def _digest(token: str | None) -> str | None:
-    return token and hashlib.sha256(token.encode()).hexdigest()
+def _digest(credential: str | None) -> str | None:
+    """A JWT soon expires, so the next with its issuer and subject counts as the same."""
+    if credential and credential.count(".") == 2:
+        with suppress(ValueError, KeyError, TypeError):
+            claims = json.loads(base64.urlsafe_b64decode(credential.split(".")[1] + "=="))
+            credential = ascii((claims["iss"], claims["sub"]))
+    return credential and hashlib.sha256(credential.encode(errors="replace")).hexdigest()

@@ -16,21 +16,27 @@ SYSTEM_FILE = Path("/etc/rgma/client.toml")
 class Profile:
     url: str | None = None
     ca: str | None = None
+    certificate: str | None = None
+    key: str | None = None
 
 
 def user_file() -> Path:
     return platformdirs.user_config_path("rgma") / "client.toml"
 
 
+def text_of(file: Path) -> str:
+    """Empty if there is no such file."""
+    try:
+        return file.read_text("utf-8-sig")
+    except OSError as error:
+        if not os.path.exists(file):  # Or is out of sight: a job may run with another user's HOME.
+            return ""
+        raise PermanentError("invalid_request", f"Cannot read {file}: {error.strerror}.") from None
+
+
 def read_profile(file: Path) -> Profile:
     try:
-        given = tomllib.loads(file.read_text("utf-8-sig"))
-    except (FileNotFoundError, NotADirectoryError):
-        return Profile()
-    except OSError as error:
-        if isinstance(error, PermissionError) and not os.access(file.parent, os.X_OK):
-            return Profile()  # A job may run with another user's HOME.
-        raise PermanentError("invalid_request", f"Cannot read {file}: {error.strerror}.") from None
+        given = tomllib.loads(text_of(file))
     except ValueError as error:
         raise PermanentError("invalid_request", f"In {file}: {error}.") from None
     known = [field.name for field in fields(Profile)]

@@ -149,6 +149,10 @@ def forget(node: str, force: bool) -> Request:
     return Request("DELETE", _path(f"/nodes/{quote(node, safe='')}", force=force))
 
 
+def caller() -> Request:
+    return Request("GET", "/caller")
+
+
 def issue_token(wanted: Mapping[str, object]) -> Request:
     return Request("POST", "/tokens", json.dumps(wanted).encode(), _JSON)
 
@@ -204,11 +208,13 @@ def unreachable(address: object, cause: BaseException) -> Unreachable:
     return Unreachable("unavailable", f"Cannot reach a node at {address}: {_reason(cause)}.")
 
 
-def no_reply(address: object, cause: BaseException) -> Disconnected:
+def no_reply(address: object, cause: BaseException, suspicion: str = "") -> Disconnected:
     unknown = "If this was a write, it may or may not be stored."
     if isinstance(cause, TimeoutError):
         return Silent("timeout", f"The node at {address} did not answer in time. {unknown}")
-    return Disconnected("unavailable", f"The node at {address} sent no reply: {_reason(cause)}. {unknown}")
+    return Disconnected(
+        "unavailable", f"The node at {address} sent no reply: {_reason(cause)}.{suspicion} {unknown}"
+    )
 
 
 def broken_reply(headers: Mapping[str, str]) -> Disconnected:

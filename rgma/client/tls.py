@@ -15,10 +15,13 @@ class Tls:
     authorities: tuple[str, ...] = ()
     trusts_system: bool = False
     server_name: str | None = None  # If it is not the address's host.
+    certificate: str | None = None
+    key: str | None = None
 
     def context(self) -> ssl.SSLContext:
         """The same object, until one of its files changes."""
-        return _context(self, tuple(map(_changed, self.authorities)))
+        files = filter(None, (*self.authorities, self.certificate, self.key))
+        return _context(self, tuple(map(_changed, files)))
 
 
 @lru_cache(16)
@@ -27,6 +30,8 @@ def _context(tls: Tls, _: object) -> ssl.SSLContext:
     if tls.trusts_system:
         context.load_default_certs()
     load_authorities(context, tls.authorities)
+    if tls.certificate:
+        load_certificate(context, tls.certificate, tls.key)
     return context
 
 

@@ -18,11 +18,16 @@ _BROKEN = (OSError, http.client.HTTPException)
 
 
 def _connect(endpoint: Endpoint, timeout: float) -> socket.socket:
-    _, host, port, _ = endpoint.address
+    scheme, host, port, _ = endpoint.address
     with ExitStack() as unfinished:
-        plain = unfinished.enter_context(socket.create_connection((host, port), timeout))
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if scheme == "unix":
+            plain = unfinished.enter_context(socket.socket(socket.AF_UNIX))
+            plain.settimeout(timeout)
+            plain.connect(host)
+        else:
+            plain = unfinished.enter_context(socket.create_connection((host, port), timeout))
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         if tls := endpoint.tls:
             return tls.context().wrap_socket(plain, server_hostname=tls.server_name or host)
         unfinished.pop_all()
@@ -38,7 +43,8 @@ class Link:
             self._socket = _connect(endpoint, timeout)
         except (OSError, UnicodeError) as cause:
             raise protocol.unreachable(endpoint.address, cause) from None
-        self._http = http.client.HTTPConnection(endpoint.address.host, endpoint.address.port)
+        scheme, host, port, _ = endpoint.address
+        self._http = http.client.HTTPConnection(*(("localhost", 80) if scheme == "unix" else (host, port)))
         self._http.default_port = 443 if endpoint.tls else 80
         self._http.sock, self._http.auto_open = self._socket, 0
         self._poll = select.poll()
@@ -162,7 +168,7 @@ class Transport:
         except BaseException as cause:
             link.close()
             if isinstance(cause, _BROKEN):
-                raise protocol.no_reply(link.endpoint.address, cause) from None
+                raise protocol.no_reply(link.endpoint.address, cause, link.endpoint.suspicion) from None
             raise
         return reply
 

@@ -2,11 +2,11 @@
 
 Each kind of identity has a form of name that no other can take:
 
-    owner             the node's owner
-    alice             a token that the node issued: no `:` or `=`, and never `owner`
-    CN=Alice,O=Grid   a certificate: `=` comes before any `:`
-    unix:alice        a local user
-    wlcg:1f3a         an issuer's name, which is never `unix`, and the subject of its JWT
+    owner                  the node's owner
+    alice                  a token that the node issued: no `:` or `=`, and never `owner`
+    CN=Alice,O=Grid        a certificate: `=` comes before any `:`
+    unix:alice             a local user
+    https://iam.org#1f3a   a JWT's issuer, whose URL has no `#`, and its subject
 """
 
 import asyncio
@@ -37,10 +37,11 @@ class Credential:
 
 
 @lru_cache(4096)
-def principal_at(credential: Credential, address: str) -> Principal:
+def principal_at(credential: Credential, address: str, is_named_admin: bool) -> Principal:
     groups = dict.fromkeys(group.removeprefix("/") for group in credential.groups)
     attributes = tuple(Attribute(group) for group in groups if group)
-    return Principal(credential.name, address, attributes, credential.is_admin, credential.scopes)
+    is_admin = credential.is_admin or is_named_admin
+    return Principal(credential.name, address, attributes, is_admin, credential.scopes)
 
 
 class Watch:

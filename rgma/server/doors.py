@@ -83,6 +83,7 @@ class Doors:
             "on-demand/": {"POST": self._on_demand},
             "answers/": {"POST": self._answer},
             "nodes/": {"DELETE": self._forget},
+            "caller": {"GET": self._caller},
             "tokens": {"GET": self._tokens, "POST": self._issue},
             "tokens/": {"DELETE": self._revoke},
         }
@@ -199,6 +200,13 @@ class Doors:
     async def _forget(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
         options.check_known(request, ("force",))
         return json_reply(await self._engine.forget(principal, name, force=options.flag(request, "force")))
+
+    async def _caller(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
+        groups = [attribute.group for attribute in principal.attributes]
+        scopes = principal.scopes and sorted(principal.scopes)
+        return json_reply(
+            {"name": principal.name, "groups": groups, "admin": principal.is_admin, "scopes": scopes}
+        )
 
     async def _tokens(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
         Access(self._engine.catalog.schema, principal).require_admin("list tokens")

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from aiohttp import web
 from yarl import URL
@@ -31,6 +32,7 @@ from rgma.server.signin import SignIn
 from rgma.server.tls import serving_tls
 from rgma.server.tokens import Token, Tokens
 from rgma.server.trust import Trust
+from rgma.server.unix import bound_socket
 
 _GRACE_SECONDS = 2
 _LONGEST_URL = 1 << 20
@@ -53,6 +55,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         folder = settings.folder
         stack.enter_context(claimed(folder))
         listener = stack.enter_context(_bound(settings))
+        local = stack.enter_context(bound_socket(Path(settings.socket))) if settings.socket else None
         host = listener.getsockname()[0]
         scheme = (
             "https" if settings.serves_tls(is_loopback=ipaddress.ip_address(host).is_loopback) else "http"
@@ -63,7 +66,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 trust = Trust(settings, given or token_in(join_token_path(folder)))
                 tokens = stack.enter_context(closing(Tokens(folder, clock, _token_changed)))
                 owner_token = token_in(owner_token_path(folder))
-                sign_in = SignIn(owner_token, trust, tokens, clock, is_open=not settings.auth)
+                sign_in = SignIn(settings, owner_token, trust, tokens, clock)
                 identity = _identity(settings, memory, listener, scheme)
                 await trust.check_scheme(URL(identity.join or ""))
                 dialler = links.Dialler(trust, through_proxy=settings.outbound_only)
@@ -108,6 +111,8 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
             tls = serving_tls(settings, enrolment, host, engine.membership.me.url)
             context = await stack.enter_async_context(tls)
         await web.SockSite(runner, listener, ssl_context=context, backlog=4096).start()
+        if local:
+            await web.SockSite(runner, local, backlog=4096).start()
         if may_be_restored:
             await engine.membership.recover()
             recovered.set()

@@ -1,9 +1,9 @@
 """A node's configuration: defaults, then a TOML file, then the command line."""
 
-import socket
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
+from socket import gethostname
 from typing import Annotated, Any
 
 import msgspec
@@ -17,13 +17,26 @@ NodeName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._-]{1,255}\Z")]
 Host = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._:-]{1,255}\Z")]
 Url = Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/?#@]+(/[^\s?#]*)?\Z")]
 
-_PATHS = ("data", "certificate", "key", "peer_ca")
+_PATHS = ("data", "certificate", "key", "peer_ca", "client_ca", "socket", "keys", "ca")
+
+
+class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    url: Url
+    audience: Text | Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
+    keys: Text | None = None
+    ca: Text | None = None
+    groups: tuple[Text, ...] | None = None
+
+    def speaks_for(self, group: str) -> bool:
+        return self.groups is None or any(
+            f"{group.removeprefix('/')}/".startswith(f"{top.strip('/')}/") for top in self.groups
+        )
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     data: Text = msgspec.field(default_factory=lambda: str(default_data_dir()))
     listen: str = "127.0.0.1:8484"
-    name: NodeName = msgspec.field(default_factory=socket.gethostname)
+    name: NodeName = msgspec.field(default_factory=gethostname)
     site: str | None = None
     auth: bool = True
     join: Url | None = None
@@ -35,14 +48,29 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     certificate: Text | None = None
     key: Text | None = None
     peer_ca: Text | None = None
+    client_ca: tuple[Text, ...] = ()
+    socket: Text | None = None
+    admins: tuple[Text, ...] = ()
+    issuers: tuple[Issuer, ...] = ()
     limits: Limits = Limits()
 
     def __post_init__(self) -> None:
         if self.key and not self.certificate:
             raise ValueError("key needs certificate")
+        if len({issuer.url for issuer in self.issuers}) < len(self.issuers):
+            raise ValueError("two issuers have the same url")
+        for name in self.admins:
+            if name.startswith("/") or not ("=" in name or ":" in name):
+                raise PermanentError(
+                    "invalid_request",
+                    f"{quoted(name)} cannot be named as an admin. Give a DN such as CN=Alice,O=Grid, "
+                    "unix:USER or ISSUER#SUBJECT. For a token, use `rgma token create --admin`.",
+                )
 
     def serves_tls(self, *, is_loopback: bool) -> bool:
-        return bool(self.tls or self.certificate) or not (is_loopback or self.allow_plain_http)
+        return bool(self.tls or self.certificate or self.client_ca) or not (
+            is_loopback or self.allow_plain_http
+        )
 
     @property
     def folder(self) -> Path:
@@ -60,10 +88,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def load_settings(file: Path | None, overrides: Mapping[str, Any]) -> Settings:
     try:
-        given = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
-        for name in _PATHS:
-            if file and given.get(name) and isinstance(given[name], str):
-                given[name] = str(file.parent / Path(given[name]).expanduser())
+        given = _anchored(tomllib.loads(file.read_text("utf-8-sig")), file.parent) if file else {}
         for name, value in overrides.items():
             _check_option(name, value)
         return msgspec.convert({**given, **overrides}, Settings)
@@ -73,9 +98,23 @@ def load_settings(file: Path | None, overrides: Mapping[str, Any]) -> Settings:
         raise PermanentError("invalid_request", f"In {file}: {error}.") from None
 
 
+def _anchored(value: Any, folder: Path, name: str = "") -> Any:
+    """With each path relative to the folder."""
+    if isinstance(value, dict):
+        return {key: _anchored(item, folder, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_anchored(item, folder, name) for item in value]
+    return (
+        str(folder / Path(value).expanduser())
+        if name in _PATHS and value and isinstance(value, str)
+        else value
+    )
+
+
 def _check_option(name: str, value: object) -> None:
     try:
         msgspec.convert({name: value}, Settings)
     except msgspec.ValidationError:
         form = "a URL such as https://HOST:8484" if name == "join" else "up to 255 letters, digits and ._-"
+        form = form if name in ("join", "name") else "some text"
         raise PermanentError("invalid_request", f"--{name} takes {form}, not {quoted(value)}.") from None

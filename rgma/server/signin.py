@@ -1,6 +1,12 @@
 """Who is calling."""
 
+import asyncio
 import ipaddress
+import os
+import socket
+from functools import cached_property
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from yarl import URL
@@ -8,49 +14,85 @@ from yarl import URL
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
+from rgma.server import unix
 from rgma.server.credentials import OWNER, Credential, Watch, principal_at, unauthenticated
+from rgma.server.settings import Settings
 from rgma.server.tokens import Tokens, digest_of
 from rgma.server.trust import Trust
 
+if TYPE_CHECKING:
+    from rgma.server.distinguished import Holders
+    from rgma.server.issuers import Issuers
+
 _OWNER = Credential(OWNER, is_admin=True)
 _HOW_TO_GET_ONE = "`rgma token` prints the owner's, and `rgma token create` makes others"
+_THIS_HOST = "127.0.0.1"  # The address of a caller on the UNIX socket.
 
 
 class SignIn:
     def __init__(
-        self, owner_token: str, trust: Trust, tokens: Tokens, clock: Clock, *, is_open: bool
+        self, settings: Settings, owner_token: str, trust: Trust, tokens: Tokens, clock: Clock
     ) -> None:
-        """If it `is_open`, every caller is the owner, and any node may join."""
         self.trust = trust
         self.tokens = tokens
         self.watch = Watch(clock)
         self._owner_digest, self._join_digest = digest_of(owner_token), digest_of(trust.secret)
-        self._is_open = is_open
+        self._is_open = not settings.auth  # Every caller is then the owner, and any node may join.
+        self._takes_certificates = bool(settings.client_ca)
+        self._admins = frozenset(settings.admins)
+        self._by_connection: WeakKeyDictionary[object, Credential] = WeakKeyDictionary()
+        self._issuers: Issuers | None = None
+        if settings.issuers:
+            from rgma.server import issuers
+
+            self._issuers = issuers.Issuers(settings.issuers)
 
     async def principal(self, request: web.BaseRequest) -> Principal:
         """Call it in the request's own task, which is cancelled when the caller's credential ends."""
         if self._is_open:
-            _refuse_other_sites(request)
+            _refuse_other_sites(request, on_loopback=True)
             credential = _OWNER
         elif (token := _bearer(request)) is None:
-            raise unauthenticated(f"Send Authorization: Bearer TOKEN. {_HOW_TO_GET_ONE}.")
+            credential = self._by_connection.get(request.task) or await self._of_connection(request)
+            _refuse_other_sites(request, on_loopback=False)
         elif (digest := digest_of(token)) == self._owner_digest:  # Timing tells only of the digest.
             credential = _OWNER
         elif issued := self.tokens.by_digest.get(digest):
             credential = issued
+        elif self._issuers and token.count(".") == 2:
+            credential = await self._issuers.credential(token, digest)
         else:
             raise unauthenticated(f"This node does not know that token. {_HOW_TO_GET_ONE}.")
         if credential.ends is not None:
             if self.watch.has_ended(credential):
                 raise unauthenticated(f"The credential of {credential.name} has expired. Get a new one.")
             self.watch.follow(credential)
-        return principal_at(credential, request.remote or "")
+        return principal_at(credential, request.remote or _THIS_HOST, credential.name in self._admins)
 
     def check_peer(self, request: web.BaseRequest) -> None:
         if self._is_open:
-            _refuse_other_sites(request)
+            _refuse_other_sites(request, on_loopback=True)
         elif digest_of(_bearer(request) or "") != self._join_digest:
             raise unauthenticated("Send Authorization: Bearer TOKEN, with what `rgma token join` prints.")
+
+    async def _of_connection(self, request: web.BaseRequest) -> Credential:
+        task, plain, secure = request.task, *map(request.get_extra_info, ("socket", "ssl_object"))
+        if secure and (leaf := secure.getpeercert(binary_form=True)):
+            credential = self._holders.credential(secure, leaf)
+        elif plain and plain.family == socket.AF_UNIX:
+            uid = unix.peer_uid(plain)
+            credential = _OWNER if uid == os.geteuid() else await asyncio.to_thread(unix.local_user, uid)
+        else:
+            other = "Present a client certificate, or send" if self._takes_certificates else "Send"
+            raise unauthenticated(f"{other} Authorization: Bearer TOKEN. {_HOW_TO_GET_ONE}.")
+        self._by_connection[task] = credential
+        return credential
+
+    @cached_property
+    def _holders(self) -> "Holders":
+        from rgma.server.distinguished import Holders
+
+        return Holders()
 
 
 def _bearer(request: web.BaseRequest) -> str | None:
@@ -58,18 +100,16 @@ def _bearer(request: web.BaseRequest) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-def _refuse_other_sites(request: web.BaseRequest) -> None:
-    """Any web page can make a browser call a loopback port, directly or under a name of its own."""
+def _refuse_other_sites(request: web.BaseRequest, *, on_loopback: bool) -> None:
+    """Any web page can make a browser show its certificate, or call loopback under another name."""
     headers = request.headers
-    origin = f"{request.scheme}://{(host := headers.get('Host', 'localhost'))}"
+    host, origin = headers.get("Host", "localhost"), headers.get("Origin")
     if (
-        not _names_loopback(host)
-        or headers.get("Origin", origin) != origin
+        (on_loopback and not _names_loopback(host))
+        or (origin is not None and origin != f"{request.scheme}://{host}")
         or headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
     ):
-        raise PermanentError(
-            "forbidden", "A node without authentication refuses requests that come from other sites."
-        )
+        raise PermanentError("forbidden", "Without a token, requests that come from other sites are refused.")
 
 
 def _names_loopback(host: str) -> bool:

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from yarl import URL
 
 from rgma.client.local import ANY_NODE
-from rgma.client.tls import load_certificate
+from rgma.client.tls import load_authorities, load_certificate
 from rgma.model.errors import RgmaError, TemporaryError
 from rgma.server.enrolment import Enrolment
 from rgma.server.settings import Settings
@@ -63,6 +63,12 @@ async def serving_tls(
 def _context(settings: Settings, certificate: str, key: str | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     load_certificate(context, certificate, key)
+    if settings.client_ca:
+        load_authorities(context, settings.client_ca)
+        context.verify_mode = ssl.CERT_OPTIONAL  # Nodes and callers with tokens have none.
+        context.verify_flags |= ssl.VERIFY_ALLOW_PROXY_CERTS
+        context.options |= ssl.OP_NO_TICKET  # A session that is resumed has lost its chain.
+        context.num_tickets = 0
     return context
 
 

@@ -72,7 +72,7 @@ class Trust:
         return web.Response(text=self.ca, content_type="application/x-pem-file")
 
     async def check_scheme(self, url: URL) -> None:
-        if url.scheme == "http" and not self._settings.allow_plain_http and not await _is_loopback(url):
+        if url.scheme == "http" and not self._settings.allow_plain_http and not await is_loopback(url):
             raise PermanentError(
                 "forbidden",
                 f"{url} would get the join token unencrypted. Use https, or give --allow-plain-http.",
@@ -107,7 +107,7 @@ class Trust:
             raise RefusedError("unavailable", f"{url} does not have the CA that this node's join token pins")
 
 
-async def _is_loopback(url: URL) -> bool:
+async def is_loopback(url: URL) -> bool:
     try:
         found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, url.port)
     except OSError:

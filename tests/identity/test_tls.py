@@ -12,6 +12,7 @@ from secured import TlsNode, join_token, joining
 
 import rgma
 from rgma.client import profile
+from rgma.server import certificates
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +99,16 @@ def test_plain_nodes_make_and_learn_the_ca_only_once_a_member_needs_it(own_node,
             own_node.stop()
             secure.stop()
             assert secure.start().rows("SELECT n FROM t") == [[1]]
+
+
+def test_a_certificate_is_renewed_for_a_new_host_or_ca_and_halfway_through_its_life(monkeypatch):
+    ca, hosts = certificates.new_authority(), ["n1.example", "192.0.2.1"]
+    pem = certificates.issue(ca, certificates.new_key()[1], "n1", hosts)
+    assert certificates.is_current(pem, ca, hosts)
+    assert not certificates.is_current(pem, ca, [*hosts, "alias.example"])
+    assert not certificates.is_current(pem, certificates.new_authority(), hosts)
+    monkeypatch.setattr(certificates, "_NODE_LIFE", certificates._NODE_LIFE * 2)
+    assert not certificates.is_current(pem, ca, hosts)
 
 
 _OFF_LOOPBACK = """

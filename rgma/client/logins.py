@@ -6,7 +6,6 @@ from pathlib import Path
 
 from rgma.client import profile
 from rgma.model.errors import PermanentError
-from rgma.model.storage import write_private
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ def read() -> dict[str, Login]:
 
 
 def store(url: str, login: Login | None) -> None:
+    from rgma.model.storage import write_private  # It brings SQLite, which other clients do without.
+
     logins = {other: asdict(kept) for other, kept in read().items() if other != url}
     try:
         file().parent.mkdir(0o700, parents=True, exist_ok=True)

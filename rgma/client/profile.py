@@ -1,7 +1,6 @@
 """A client's settings: the user's client.toml, over the host's."""
 
 import os
-import tomllib
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -36,7 +35,11 @@ def text_of(file: Path) -> str:
 
 def read_profile(file: Path) -> Profile:
     try:
-        given = tomllib.loads(text_of(file))
+        if not (text := text_of(file)):
+            return Profile()
+        import tomllib  # Most clients have no such file, and start the sooner.
+
+        given = tomllib.loads(text)
     except ValueError as error:
         raise PermanentError("invalid_request", f"In {file}: {error}.") from None
     known = [field.name for field in fields(Profile)]

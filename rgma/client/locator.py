@@ -85,7 +85,9 @@ class Endpoint:
     def suspicion(self) -> str:
         """A node that refuses a certificate, or plain HTTP, can only hang up."""
         if self.tls and self.tls.certificate:
-            return f" Check that {self.tls.certificate} has not expired, and is from a CA that the node takes."
+            return (
+                f" Check that {self.tls.certificate} has not expired, and is from a CA that the node takes."
+            )
         is_plain_and_remote = self.address.scheme == "http" and not _is_this_host(self.address.host)
         return " Off loopback, a node usually needs https." if is_plain_and_remote else ""
 

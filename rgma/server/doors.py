@@ -83,6 +83,7 @@ class Doors:
             "on-demand/": {"POST": self._on_demand},
             "answers/": {"POST": self._answer},
             "nodes/": {"DELETE": self._forget},
+            "caller": {"GET": self._caller},
             "tokens": {"GET": self._tokens, "POST": self._issue},
             "tokens/": {"DELETE": self._revoke},
         }
@@ -92,6 +93,8 @@ class Doors:
             first, slash, name = request.raw_path[1:].partition("?")[0].partition("/")
             if first == "health" and not slash and request.method in ("GET", "HEAD"):
                 return json_reply(self._about)
+            if first == "ca" and not slash and request.method == "GET":
+                return self._sign_in.trust.ca_reply()
             if first == "peer" and not slash:
                 self._sign_in.check_peer(request)
                 return await links.accept(request, self._engine.membership.network)
@@ -199,6 +202,13 @@ class Doors:
     async def _forget(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
         options.check_known(request, ("force",))
         return json_reply(await self._engine.forget(principal, name, force=options.flag(request, "force")))
+
+    async def _caller(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
+        groups = [attribute.group for attribute in principal.attributes]
+        scopes = principal.scopes and sorted(principal.scopes)
+        return json_reply(
+            {"name": principal.name, "groups": groups, "admin": principal.is_admin, "scopes": scopes}
+        )
 
     async def _tokens(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
         Access(self._engine.catalog.schema, principal).require_admin("list tokens")

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import logging
 import os
 import socket
 import sqlite3
@@ -10,8 +9,10 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import msgspec
 from aiohttp import web
 from yarl import URL
 
@@ -36,8 +37,6 @@ from rgma.server.unix import bound_socket
 
 _GRACE_SECONDS = 2
 _LONGEST_URL = 1 << 20
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,15 +63,14 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
             with disk_errors():
                 memory, given = recall(folder), os.environ.get("RGMA_JOIN_TOKEN", "").strip()
                 trust = Trust(settings, given or token_in(join_token_path(folder)))
-                tokens = stack.enter_context(closing(Tokens(folder, clock, _token_changed)))
-                owner_token = token_in(owner_token_path(folder))
-                sign_in = SignIn(settings, owner_token, trust, tokens, clock)
                 identity = _identity(settings, memory, listener, scheme)
                 await trust.check_scheme(URL(identity.join or ""))
                 dialler = links.Dialler(trust, through_proxy=settings.outbound_only)
                 stack.push_async_callback(dialler.close)
                 engine = Engine(folder, identity, dialler.dial, settings.limits, clock)
                 stack.push_async_callback(engine.close)
+                tokens = stack.enter_context(closing(Tokens(folder, clock, partial(_audit_token, engine))))
+                sign_in = SignIn(settings, token_in(owner_token_path(folder)), trust, tokens, clock)
                 may_be_restored = memory.marker != marker_of(folder)
                 await engine.open(may_be_restored=may_be_restored)
                 enrolment = Enrolment(settings, trust, engine.membership, is_first=not identity.join)
@@ -121,8 +119,8 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         yield Node(url, engine)
 
 
-def _token_changed(by: Principal, change: str, token: Token) -> None:
-    logger.info("%s: %s token %s of %s", by.name, change, token.id, token.name)
+def _audit_token(engine: Engine, by: Principal, change: str, token: Token) -> None:
+    engine.audit.record(by, "token", f"{change} {msgspec.json.encode(token.to_json()).decode()}")
 
 
 def _identity(settings: Settings, memory: Memory, listener: socket.socket, scheme: str) -> Identity:

@@ -260,3 +260,13 @@ def test_a_token_allows_no_more_than_its_scope(nodes):
         "FROM rgma.queries",
     ):
         assert refusal(writer.post(sql)) == (403, "forbidden"), sql
+
+
+def test_token_changes_are_audited_without_their_secrets(nodes):
+    a, b, _ = nodes
+    token = b.request("POST", "/tokens", json.dumps({"name": "erin"})).json()
+    b.request("DELETE", f"/tokens/{token['id']}")
+    select = f"SELECT node, detail FROM rgma.audit WHERE kind = 'token' AND '{token['id']}' IN detail"
+    eventually(lambda: len(a.rows(select)) == 2)
+    assert [(node, detail.split()[0]) for node, detail in a.rows(select)] == [("b", "issue"), ("b", "revoke")]
+    assert token["token"] not in str(a.rows("FROM rgma.audit"))

@@ -87,6 +87,7 @@ class Doors:
             "answers/": {"POST": self._answer},
             "nodes/": {"DELETE": self._forget},
             "R-GMA/": {"GET": rgma6, "POST": rgma6},
+            "caller": {"GET": self._caller},
             "tokens": {"GET": self._tokens, "POST": self._issue},
             "tokens/": {"DELETE": self._revoke},
         }
@@ -96,6 +97,8 @@ class Doors:
             first, slash, name = request.raw_path[1:].partition("?")[0].partition("/")
             if first == "health" and not slash and request.method in ("GET", "HEAD"):
                 return json_reply(self._about)
+            if first == "ca" and not slash and request.method == "GET":
+                return self._sign_in.trust.ca_reply()
             if first == "peer" and not slash:
                 self._sign_in.check_peer(request)
                 return await links.accept(request, self._engine.membership.network)
@@ -156,6 +159,7 @@ class Doors:
         options.check_known(request, ("format", "count_keys"))
         format = options.body_format(request)
         name, count_keys = Name.parse(table), options.flag(request, "count_keys")
+        await self._engine.hear_of(name)
         call = Call(principal, producer=request.headers.get("Rgma-Producer"))
         sequence = request.headers.get("Rgma-Sequence")
         if not sequence:  # A retry is owed its first reply, even if the table has gone since.
@@ -172,6 +176,7 @@ class Doors:
         wanted = _decoded(
             _DECLARATION, await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
         )
+        await self._engine.hear_of(Name.parse(wanted.table))
         producer = self._engine.declare_producer(
             principal, id, Name.parse(wanted.table), wanted.where, wanted.lease
         )
@@ -201,6 +206,13 @@ class Doors:
     async def _forget(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
         options.check_known(request, ("force",))
         return json_reply(await self._engine.forget(principal, name, force=options.flag(request, "force")))
+
+    async def _caller(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
+        groups = [attribute.group for attribute in principal.attributes]
+        scopes = principal.scopes and sorted(principal.scopes)
+        return json_reply(
+            {"name": principal.name, "groups": groups, "admin": principal.is_admin, "scopes": scopes}
+        )
 
     async def _tokens(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
         Access(self._engine.catalog.schema, principal).require_admin("list tokens")

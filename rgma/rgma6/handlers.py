@@ -12,6 +12,7 @@ import pyarrow as pa
 from lxml import etree
 
 from rgma.bulk.coerce import coerce_texts
+from rgma.client.tls import load_authorities, load_certificate
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.table import Column, Table
 from rgma.model.types import TEXTS
@@ -152,7 +153,9 @@ def _as_batch(rows: list[list[str | None]], columns: list[Column]) -> pa.RecordB
 class Handlers:
     """Decides which addresses may be called, so that no caller can aim the node at a third party."""
 
-    def __init__(self, settings: Rgma6Settings, most_bytes: int) -> None:
+    def __init__(
+        self, settings: Rgma6Settings, most_bytes: int, certificate: str | None, key: str | None
+    ) -> None:
         self._most_bytes = most_bytes
         self._names, self._networks = set[str](), list[ipaddress.IPv4Network | ipaddress.IPv6Network]()
         for host in settings.handler_hosts:
@@ -161,15 +164,12 @@ class Handlers:
             except ValueError:
                 self._names.add(host.lower())
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        try:
-            if settings.handler_ca:
-                self._tls.load_verify_locations(settings.handler_ca)
-            else:
-                self._tls.check_hostname, self._tls.verify_mode = False, ssl.CERT_NONE
-            if settings.handler_certificate:
-                self._tls.load_cert_chain(settings.handler_certificate)
-        except OSError as error:
-            raise invalid(f"Cannot load rgma6.handler_ca or rgma6.handler_certificate: {error}.") from None
+        if settings.handler_ca:
+            load_authorities(self._tls, [settings.handler_ca])
+        else:
+            self._tls.check_hostname, self._tls.verify_mode = False, ssl.CERT_NONE
+        if certificate:
+            load_certificate(self._tls, certificate, key)
 
     async def named_in(self, request: Request) -> Handler:
         host, port = request.text("hostName"), request.integer("port", 1, 65_535)

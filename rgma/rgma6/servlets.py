@@ -37,14 +37,16 @@ logger = logging.getLogger(__name__)
 
 
 class Servlets:
-    def __init__(self, engine: Engine, settings: Rgma6Settings) -> None:
+    def __init__(
+        self, engine: Engine, settings: Rgma6Settings, certificate: str | None, key: str | None
+    ) -> None:
         """Made before the node joins others, since it decides which stores' rows their queries see."""
         self._engine, self._settings = engine, settings
         self._resources = Resources(engine, settings.termination_seconds)
         self._stores = Stores(engine)
         self._purging = Purging(engine, self._stores)
         self._registry = Registry(engine, self._resources, self._stores)
-        self._handlers = Handlers(settings, megabytes(engine.limits.batch_mb))
+        self._handlers = Handlers(settings, megabytes(engine.limits.batch_mb), certificate, key)
         self._running: set[asyncio.Task[bytes]] = set()
         engine.store.shown = self._stores.shown
         self.operations = {

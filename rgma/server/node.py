@@ -74,7 +74,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 sign_in = SignIn(settings, token_in(owner_token_path(folder)), trust, tokens, clock)
                 may_be_restored = memory.marker != marker_of(folder)
                 await engine.open(may_be_restored=may_be_restored)
-                servlets = Servlets(engine, settings.rgma6)
+                servlets = Servlets(engine, settings.rgma6, settings.certificate, settings.key)
                 enrolment = Enrolment(settings, trust, engine.membership, is_first=not identity.join)
                 await engine.join()
                 # Until it has met the keeper, a restored folder may yet learn of tables that it once had.

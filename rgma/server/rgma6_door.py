@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from aiohttp import web
 
 from rgma.model.caller import Principal
-from rgma.model.errors import PermanentError
 from rgma.rgma6.request import Request, read_form
 from rgma.rgma6.servlets import Servlets
 from rgma.server.bodies import Bodies
@@ -22,9 +21,6 @@ class Rgma6Door:
     most_bytes: int
 
     async def handle(self, request: web.BaseRequest, principal: Principal, path: str) -> web.StreamResponse:
-        # A GET can write here, and a browser shows its certificate for any page that asks.
-        if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
-            raise PermanentError("forbidden", "/R-GMA refuses requests that come from other sites.")
         query = request.raw_path.partition("?")[2].encode(errors="surrogateescape")
         body = await self.bodies.text(request, self.most_bytes, "limits.statement_mb")
         is_short = len(query) + len(body) <= _READ_ON_THE_LOOP

@@ -18,7 +18,7 @@ NodeName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._-]{1,255}\Z")]
 Host = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._:-]{1,255}\Z")]
 Url = Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/?#@]+(/[^\s?#]*)?\Z")]
 
-_PATHS = ("data", "certificate", "key", "peer_ca", "client_ca", "socket", "keys", "ca")
+_PATHS = ("data", "certificate", "key", "peer_ca", "client_ca", "socket", "keys", "ca", "handler_ca")
 
 
 class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,5 +1,6 @@
 """Calls a node as R-GMA 6's clients do."""
 
+import subprocess
 import time
 from dataclasses import dataclass, field
 from itertools import count
@@ -33,6 +34,16 @@ def read_answer(reply):
     assert len(cells) == width * height
     rows = [cells[row * width : (row + 1) * width] for row in range(height)]
     return Answer(root.tag, root.get("m", ""), int(root.get("o", 0)), rows, root.find("e") is not None)
+
+
+def self_signed(folder, name):
+    """A PEM file with a certificate and its key."""
+    pem = folder / f"{name}.pem"
+    options = f"-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
+    subprocess.run(
+        ["openssl", "req", *options.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True
+    )
+    return pem
 
 
 def eventually(condition):

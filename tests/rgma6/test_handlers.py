@@ -4,13 +4,12 @@ import re
 import shutil
 import socketserver
 import ssl
-import subprocess
 import threading
 from contextlib import contextmanager
 
 import pytest
 from harness import Federation
-from old_client import ON_DEMAND, OldClient
+from old_client import ON_DEMAND, OldClient, self_signed
 
 ROWS = [{"id": "1", "note": "a &amp; b"}, {"id": "2", "note": None}, {"id": "3", "note": "secret"}]
 TYPES = {"id": 4, "note": 12}
@@ -109,11 +108,7 @@ def test_a_handlers_fault_is_a_warning(old, node, reply, warning):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="It takes openssl to make a certificate.")
 def test_a_handler_may_speak_tls(old, tmp_path):
-    pem, table = tmp_path / "handler.pem", old.table()
-    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=handler"
-    subprocess.run(
-        ["openssl", "req", *options.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True
-    )
+    pem, table = self_signed(tmp_path, "handler"), old.table()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)
     with handler(tls=tls) as (address, _):

@@ -156,8 +156,8 @@ def test_replies_have_only_the_five_entities_and_no_control_characters(old):
     assert reply.headers["Content-Type"] == "text/xml; charset=UTF-8"
 
 
-@pytest.mark.parametrize("headers", [{"Authorization": None}, {"Sec-Fetch-Site": "cross-site"}])
-def test_a_refused_caller_is_told_in_xml(old, headers):
+def test_a_refused_caller_is_told_in_xml(old):
+    headers = {"Authorization": None}
     assert read_answer(old.node.request("GET", "/R-GMA/RGMAService/getVersion", headers=headers)).tag == "p"
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from rgma.catalog.rules import Guarded, key_of, rows_allowed, rules_of
-from rgma.catalog.schema import Schema, Vdb, View
+from rgma.catalog.schema import Rule, Schema, Vdb, View
 from rgma.model.caller import Action, Principal
 from rgma.model.errors import PermanentError
 from rgma.model.overlap import either
@@ -41,7 +41,7 @@ class Access:
     def rows(self, guarded: Guarded, action: Action) -> Predicate | None:
         """The rows that the caller may do this to. None if no rule lets them do it at all."""
         principal = self.principal
-        if principal.scopes is not None and action not in {*principal.scopes, Action.DESCRIBE}:
+        if not (action is Action.DESCRIBE or principal.has_scope(action)):
             return None
         if principal.is_admin and not (
             principal.needs_data_rules and action in (Action.SELECT, Action.INSERT)
@@ -76,14 +76,25 @@ class Access:
     def may(self, guarded: Guarded, action: Action) -> bool:
         return self.rows(guarded, action) is not None
 
-    def reads_all_of(self, table: Table) -> bool:
+    def reads_all_of(self, table: Table | View) -> bool:
         """Only then may a caller see what tells of its rows: who holds which, and how many."""
         return self.principal.sees_all or self.rows(table, Action.SELECT) == ALWAYS
+
+    def rules_shown(self, found: Table | View) -> list[Rule]:
+        """Rules quote values, so the DESCRIBE that other rules imply shows only the caller's own."""
+        own = [
+            rule
+            for owner in (found, self.schema.vdb(found.name.vdb))
+            for rule in rules_of(self.schema, owner)
+            if rows_allowed(rule, owner, self.principal) is not None
+        ]
+        sees_all = self.may(found, Action.ALTER) or any(Action.DESCRIBE in rule.actions for rule in own)
+        return [rule for rule in rules_of(self.schema, found) if sees_all or rule in own]
 
     def require(self, guarded: Guarded, action: Action) -> Predicate:
         if (rows := self.rows(guarded, action)) is not None:
             return rows
-        if self.principal.scopes is not None and action not in self.principal.scopes:
+        if not self.principal.has_scope(action):
             raise PermanentError("forbidden", f"This token's scope does not include {action}.")
         what = f"SCHEMA {guarded.name}" if isinstance(guarded, Vdb) else guarded.name
         raise PermanentError("forbidden", f"{self.principal.name} has not been granted {action} on {what}.")

@@ -30,7 +30,8 @@ def check_permitted(access: Access, statement: s.Definition) -> None:
         case s.CreateTable(name) | s.CreateView(name) | s.CreateRollup(name) | s.CreateArchive(name):
             access.require(schema.vdb(name.vdb), Action.CREATE)
         case s.Drop("ARCHIVE", name) | s.AlterArchive(name):
-            if (archive := schema.archives.get(name.folded)) and archive.creator != access.principal.name:
+            archive, caller = schema.archives.get(name.folded), access.principal
+            if archive and not (archive.creator == caller.name and caller.has_scope(Action.ALTER)):
                 access.require(schema.by_id[archive.table_id], Action.ALTER)
         case s.Drop("INDEX", name):
             if index := schema.indexes.get(name.folded):

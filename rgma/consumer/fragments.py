@@ -73,7 +73,8 @@ class Fragments:
                     rows = await execution.call(execution.start, plan, terms.parameters, [snapshot])
                     if last := await rows.send(partial(_send, caller, number)):
                         batches.append((number, memoryview(last)))
-                record.rows += rows.count
+                if terms.principal.sees_all:  # Versions include those that rules hide.
+                    record.rows += rows.count
         return Answer(batches, terms.gaps, self.replication.catalog.revision)
 
 

@@ -16,12 +16,16 @@ class Shares:
         self._gates: WeakValueDictionary[str, Gate] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def turn(self, terms: Terms) -> AsyncIterator[None]:
+    async def turn(self, terms: Terms, *, patient: bool = False) -> AsyncIterator[None]:
         """A query that another node has passed on has had its turn there, and must not wait for a second."""
         if terms.principal.is_admin or terms.is_passed_on:
             yield
             return
-        async with self._gates.setdefault(
+        gate = self._gates.setdefault(
             terms.principal.name, Gate("of your queries", self._slots, _MOST_WAITING)
-        ):
+        )
+        await gate.enter(patient=patient)
+        try:
             yield
+        finally:
+            gate.leave()

@@ -47,7 +47,9 @@ class Sources:
             elif scope.measure is not None and table.id not in terms.stored_only:
                 wanted = from_json(scope.measure, table, by_slot=True)
                 named = scope.origins[self.store[table].log.id] if scope.origins else []
-                answers = await self.responders.ask(table, wanted, named, terms.wait_for_others())
+                answers = await self.responders.ask(
+                    self.catalog.schema, table, wanted, named, terms.wait_for_others()
+                )
                 made[number] = [self._made_now(answer, now) for answer in answers]
             elif prepare := self.before_reading.get(table.id):
                 await prepare(terms)

@@ -18,6 +18,7 @@ from rgma.consumer.gathering import Gathering
 from rgma.consumer.reader import HEARTBEAT_SECONDS, Interest, Readers, foreign_cursor
 from rgma.consumer.recall import Recall
 from rgma.consumer.routes import spread
+from rgma.consumer.shares import Shares
 from rgma.consumer.snapshot import Scannable, Snapshot, of_chunks, stored_columns
 from rgma.consumer.subscription import Refine, Subscription
 from rgma.consumer.taps import FOLLOW, Follow, Rows, Taps
@@ -39,11 +40,13 @@ from rgma.store.store import Store
 
 
 class Subscriptions:
-    def __init__(self, federation: Federation, store: Store, most: int, most_each: int) -> None:
+    def __init__(
+        self, federation: Federation, store: Store, shares: Shares, most: int, most_each: int
+    ) -> None:
         self.running: set[Subscription] = set()
         self._federation = federation
         self._membership, self._queries = federation.membership, federation.queries
-        self._store = store
+        self._store, self._shares = store, shares
         self._readers = Readers(store, most)
         self.first_unread = self._readers.first_unread
         self._most_each = most_each
@@ -113,7 +116,7 @@ class Subscriptions:
     async def _since(self, source: Source, terms: Terms) -> int:
         if source.interval is None:
             return self._store.clock.now() if source.is_current else 0
-        async with self._queries.execution() as execution:
+        async with self._shares.turn(terms), self._queries.execution() as execution:
             return await execution.call(execution.since, source.interval, terms.parameters) or 0
 
     async def _interest(
@@ -132,7 +135,7 @@ class Subscriptions:
             encoder = stream_encoder(format, simple.projection.schema)
             predicate = And((predicate, source.allowed))
             return Interest(table, simple.projection, predicate, *when, format, encoder.cut), encoder, None
-        async with self._queries.execution() as execution:
+        async with self._shares.turn(terms), self._queries.execution() as execution:
             nothing = [Snapshot(source, []) for source in route.plan.sources]
             schema = (await execution.call(execution.start, route.plan, parameters, nothing)).schema
         [stream] = (source for source in (await spread(route)).sources if source.mode is Mode.STREAM)
@@ -177,7 +180,10 @@ class Subscriptions:
             gathering = Gathering(self._federation, replace(terms, producers=None, partial=False), now)
             outcome = await gathering.run(route.sql, Mode.STREAM, stream)
             plan, snapshots = outcome.plan, outcome.snapshots or ()
-        async with self._queries.execution(now, patient=True) as execution:
+        async with (
+            self._shares.turn(terms, patient=True),
+            self._queries.execution(now, patient=True) as execution,
+        ):
 
             def run() -> list[Piece]:
                 rows = execution.start(plan, terms.parameters, snapshots)

@@ -12,7 +12,7 @@ from rgma.language.literals import Parameter, parameter_from_json, parameter_to_
 from rgma.mediator.placement import Stretch
 from rgma.model.caller import Principal
 from rgma.model.gaps import Gaps
-from rgma.model.predicate import ALWAYS, Predicate, from_json
+from rgma.model.predicate import ALWAYS, Predicate, from_json, to_json
 from rgma.model.table import Table
 
 _SHARE_OF_TIME_LEFT = 0.8
@@ -38,6 +38,11 @@ class Terms:
     @property
     def rights(self) -> Rights:
         return rights_of(self.principal, self.deletes)
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether its caller has chosen to leave out some stored rows."""
+        return bool(self.producers) or any(only != to_json(ALWAYS) for only in self.stored_only.values())
 
     def only_of(self, table: Table) -> Predicate:
         tree = self.stored_only.get(table.id)

@@ -104,9 +104,10 @@ class Engine:
         membership.network.serve(
             FRAGMENT, Fragments(membership.replication, routes, sources, queries, activity).run
         )
-        self._reads = reads = Reads(federation, store, activity, Shares(limits.caller_queries))
+        shares = Shares(limits.caller_queries)
+        self._reads = reads = Reads(federation, store, activity, shares)
         self._subscriptions = subscriptions = Subscriptions(
-            federation, store, limits.subscriptions, limits.caller_subscriptions
+            federation, store, shares, limits.subscriptions, limits.caller_subscriptions
         )
         self.spools, self.first_unread = spools, subscriptions.first_unread
         self._archivers = Archivers(federation, store)

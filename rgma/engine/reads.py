@@ -31,7 +31,7 @@ from rgma.language.statements import Explain, Select
 from rgma.mediator.mediator import Mediator, Route
 from rgma.mediator.placement import OWN_ROWS
 from rgma.mediator.plan import Mode
-from rgma.model.errors import RgmaError
+from rgma.model.errors import MissingError, PermanentError, RgmaError
 from rgma.model.gaps import Gaps
 from rgma.model.predicate import ALWAYS, Predicate
 from rgma.peer.network import Caller
@@ -157,11 +157,21 @@ class Reads:
     async def _gathered(
         self, terms: Terms, sql: str, mode: Mode | None, now: int, *, is_own: bool = False, dry: bool = False
     ) -> Outcome:
+        if terms.is_narrowed and (await self._routes.route(sql, terms.rights, mode)).plan.must_be_whole:
+            raise PermanentError(
+                "forbidden", "Only an admin may direct a query of a view, or give it an interval."
+            )
         if is_own or self._membership.is_alone:
             route = await self._routes.route(sql, terms.rights, mode)
             if is_own or self._is_own(route, terms):
                 return Outcome(route, route.plan, is_own=True)
-        return await Gathering(self._federation, terms, now, dry=dry).run(sql, mode)
+        outcome = await Gathering(self._federation, terms, now, dry=dry).run(sql, mode)
+        if outcome.route.plan.must_be_whole and (missing := sorted(terms.gaps.missing)) and not dry:
+            raise MissingError(
+                f"This needs {', '.join(missing[:10])}: only an admin may read a view in part. Try again.",
+                missing,
+            )
+        return outcome
 
     async def _at_hand(self, outcome: Outcome, terms: Terms) -> Rows | None:
         """The result, if it takes no DuckDB."""

@@ -54,6 +54,7 @@ class Plan:
     reads: frozenset[str]  # The folded names of the tables and views.
     guards: tuple[Guard, ...]
     hides_rows: bool  # It reads some that its caller may not see, so not even their number may show.
+    must_be_whole: bool  # It reads a view that, given fewer rows, might show what it is meant to hide.
 
     def render(self, sources: Sequence[str], parameters: Sequence[Parameter], now: int) -> str:
         def fill(found: re.Match[str]) -> str:

@@ -58,7 +58,7 @@ class _Planner:
         self._schema = schema
         self._rights = rights
         self._guards: list[Guard] = []
-        self._hides_rows = False
+        self._hides_rows = self._must_be_whole = False
         self._unreduced = unreduced
         self._hidden: Sequence[Column] = METADATA
         self._target_node: Node | None = None
@@ -91,6 +91,7 @@ class _Planner:
             frozenset(self._reads),
             tuple(self._guards),
             self._hides_rows,
+            self._must_be_whole,
         )
 
     def _check_as_written(self, sql: str) -> None:
@@ -218,6 +219,7 @@ class _Planner:
                 self._target_node = next(tree.table_references(query["where_clause"]))
             _keep_column_names(query)
             is_secret = self._rights not in (None, UNLIMITED) and hides_rows(query)
+            self._must_be_whole |= self._rights not in (None, UNLIMITED) and not view.has_history
             self._rewrite(query, (*within, view))
             if allowed != ALWAYS or is_secret:
                 query = fenced(query, view, allowed)

@@ -12,7 +12,7 @@ from rgma.mediator.plan import Mode, Share
 from rgma.mediator.references import Reference, names
 from rgma.mediator.simple import stored_by_name
 from rgma.model.hidden import VERSION
-from rgma.model.predicate import And, Predicate, columns_of, conjuncts
+from rgma.model.predicate import ALWAYS, And, Predicate, columns_of, conjuncts
 from rgma.model.table import TIMESTAMP
 
 _NO_LIMIT = 2**62 - 1
@@ -35,13 +35,11 @@ def share_of(reference: Reference, *, may_reduce: bool) -> Share:
     if reference.source.mode is Mode.LATEST:
         # A newer version on another node may fail a condition that this one meets, unless it is on the key.
         key = [table.by_slot[slot] for slot in table.key]
-        # A retired key is among the versions, and must not make a cast or a function fail.
         tests = [
-            text
-            if _cannot_fail(condition, Conditions(columns, alias, ()))
-            else f"coalesce(TRY({text}), true)"
+            test
             for (text, read), condition in zip(reference.conditions, conditions, strict=True)
             if read <= set(key)
+            if (test := _on_versions(text, condition, Conditions(columns, alias, ()), allowed == ALWAYS))
         ]
         versions = reference.query(
             names(
@@ -55,15 +53,15 @@ def share_of(reference: Reference, *, may_reduce: bool) -> Share:
     return Share(wanted, rows, versions, reduced)
 
 
-def _cannot_fail(condition: object, reader: Conditions) -> bool:
-    """These stay bare, so that DuckDB can skip row groups by them."""
+def _on_versions(text: str, condition: object, reader: Conditions, sees_every_key: bool) -> str | None:
+    """Versions have retired keys, which must not fail a cast, and hidden ones, which no error may quote."""
     try:
         reader.predicate(condition)
     except NotSimpleError:
-        return False
-    except IndexError:  # It compares a column with a parameter.
-        pass
-    return True
+        return f"coalesce(TRY({text}), true)" if sees_every_key else None
+    except IndexError:  # It compares a column with a parameter, whose type may need a cast.
+        return text if sees_every_key else None
+    return text  # Bare, so that DuckDB can skip row groups by it.
 
 
 def _groups(reference: Reference) -> str | None:

@@ -39,7 +39,14 @@ class Principal:
 
     @property
     def sees_all(self) -> bool:
-        return self.is_admin and (self.scopes is None or Action.SELECT in self.scopes)
+        return self.is_admin and self.has_scope(Action.SELECT)
+
+    def has_scope(self, action: Action) -> bool:
+        return self.scopes is None or action in self.scopes
+
+    def has_standing_of(self, other: "Principal") -> bool:
+        """Whether every rule for the other, who has the same name, is one for this caller too."""
+        return self.is_admin or (not other.is_admin and set(other.attributes) <= set(self.attributes))
 
 
 @dataclass(frozen=True, slots=True)

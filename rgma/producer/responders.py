@@ -7,12 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from rgma.catalog.access import Access
 from rgma.catalog.holdings import Holdings
 from rgma.catalog.registry import Producer
-from rgma.model.caller import Principal
+from rgma.catalog.schema import Schema
+from rgma.model.caller import Action, Principal
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.model.overlap import may_overlap, restricted_to
-from rgma.model.predicate import Predicate, to_json
+from rgma.model.predicate import And, Predicate, to_json
 from rgma.model.table import Table
 from rgma.peer.link import PATIENCE
 from rgma.store.chunk import Chunk
@@ -89,13 +91,14 @@ class Responders:
                 task.cancel()
 
     async def ask(
-        self, table: Table, wanted: Predicate, named: Sequence[str], seconds: float | None
+        self, schema: Schema, table: Table, wanted: Predicate, named: Sequence[str], seconds: float | None
     ) -> list[Chunk]:
         filter = to_json(restricted_to(wanted, table.by_slot))
         asked: dict[str, Request] = {}
         for responder in self.connected.get(table.id, ()):
             is_named = not named or responder.producer.id in named
-            if is_named and may_overlap(responder.producer.predicate, wanted):
+            allowed = Access(schema, responder.producer.principal).rows(table, Action.INSERT)
+            if is_named and allowed and may_overlap(And((responder.producer.predicate, allowed)), wanted):
                 id = secrets.token_hex(12)
                 asked[id] = Request(responder, table, asyncio.get_running_loop().create_future())
                 responder.outbox.put_nowait({"request": id, "filter": filter})

@@ -6,13 +6,12 @@ for which it gives the same.
 
 import asyncio
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
 from itertools import islice, takewhile
 
-from rgma.catalog.schema import Schema
 from rgma.engine.values import target_columns
 from rgma.language.parser import parse
 from rgma.language.statements import Insert
@@ -24,6 +23,7 @@ from rgma.rgma6.dialect import refused
 
 Row = Sequence[str | None]
 Group = tuple[Table, Sequence[Column], list[Row]]
+Tables = Callable[[Name], Table]
 
 _READ_ON_THE_LOOP = 256 << 10  # Characters.
 _GROUPS_ON_THE_LOOP = 8
@@ -71,7 +71,7 @@ class Run:
         return Insert(self.table.name, names, [(values[:count], None) for values in self.values.values()])
 
 
-async def runs(statements: Sequence[str], schema: Schema) -> tuple[list[Run], RgmaError | None]:
+async def runs(statements: Sequence[str], table_named: Tables) -> tuple[list[Run], RgmaError | None]:
     """The statements before the first that cannot be read, and what is wrong with that one."""
     found: list[Run] = []
 
@@ -81,7 +81,7 @@ async def runs(statements: Sequence[str], schema: Schema) -> tuple[list[Run], Rg
                 found.append(Run(table))
             found[-1].add(columns, rows)
 
-    groups = _read(statements, schema)
+    groups = _read(statements, table_named)
     try:
         if sum(map(len, statements)) <= _READ_ON_THE_LOOP:
             take(islice(groups, _GROUPS_ON_THE_LOOP))
@@ -92,20 +92,20 @@ async def runs(statements: Sequence[str], schema: Schema) -> tuple[list[Run], Rg
     return found, None
 
 
-def _read(statements: Sequence[str], schema: Schema) -> Iterator[Group]:
+def _read(statements: Sequence[str], table_named: Tables) -> Iterator[Group]:
     done = 0
     while done < len(statements):
         rows: list[Row] = []
         if head := _HEAD.match(statements[done]):
             name, names = _target(head[0])
-            table = schema.stored_table(name)
+            table = table_named(name)
             columns = table.writable(names)
             match_row = _row_pattern(head[0], tuple(column.type.kind for column in columns))
             matches = map(match_row.fullmatch, map(statements.__getitem__, range(done, len(statements))))
             rows = list(map(re.Match.groups, filter(None, takewhile(bool, matches))))
             if "''" in " ".join(statements[done : done + len(rows)]):
                 rows = list(map(_unescaped, rows))
-        yield (table, columns, rows) if rows else read_one(statements[done], schema)
+        yield (table, columns, rows) if rows else read_one(statements[done], table_named)
         done += len(rows) or 1
 
 
@@ -141,12 +141,12 @@ def _usual(kind: Kind) -> str:
     return r"((?i:TRUE|FALSE))" if kind is Kind.BOOLEAN else r"'([^'\0]*+(?:''[^'\0]*+)*+)'"
 
 
-def read_one(sql: str, schema: Schema) -> Group:
+def read_one(sql: str, table_named: Tables) -> Group:
     insert = parse(sql)
     if not (isinstance(insert, Insert) and insert.is_literal and len(insert.cells[0][0]) == 1):
         raise refused(f"{quoted(sql)} is not an INSERT of one row of literals.")
     name, names = _target.__wrapped__(sql)
-    table = schema.stored_table(name)
+    table = table_named(name)
     columns = target_columns(table, names, len(insert.cells))
     row = [
         None if value is None else _spelled(str(value), column, is_quoted=unquoted is None)

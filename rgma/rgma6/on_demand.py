@@ -16,7 +16,7 @@ from rgma.model.caller import Action, Principal
 from rgma.model.errors import RgmaError
 from rgma.model.formats import Format
 from rgma.model.overlap import restricted_to
-from rgma.model.predicate import NEVER, And, Predicate, columns_of
+from rgma.model.predicate import ALWAYS, NEVER, And, Predicate, columns_of
 from rgma.model.table import Column, Table
 from rgma.producer.responders import Responder
 from rgma.rgma6.handlers import Answer, Handler, HandlerError
@@ -89,14 +89,15 @@ class OnDemand(Producer):
         readable = Access(self._engine.catalog.schema, reader).require(table, Action.SELECT)
         selected = [table.column(name) for name in names]
         tested = columns_of(And((readable, self._writable(table))))
-        if more := [column for column in table.columns if column in tested and column not in selected]:
+        more = [column for column in table.columns if column in tested and column not in selected]
+        if more or "/*" in select or "--" in select:  # The handler's SQL may end a comment elsewhere.
             select = await asyncio.to_thread(with_more_columns, select, [column.name for column in more])
+        is_told = readable == ALWAYS  # A warning could tell of hidden rows.
         try:
             rows, messages = await self._admitted(select, table, [*selected, *more])
         except HandlerError as error:
-            return None, [f"The handler of producer {self.id} {error}."]
-        if len(shown := _matching(rows, readable)) < len(rows):
-            messages.append(f"The table's rules hide some rows of producer {self.id}.")
+            return None, [f"The handler of producer {self.id} {error if is_told else 'failed'}."]
+        shown, messages = _matching(rows, readable), messages if is_told else []
         return memoryview(to_ipc(shown.select([column.slot for column in selected]))), messages
 
 

@@ -13,7 +13,7 @@ from rgma.model.caller import Action, Principal
 from rgma.model.clock import SECOND
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError, quoted
 from rgma.model.predicate import NEVER, And, Predicate, to_json
-from rgma.model.table import Table
+from rgma.model.table import Name, Table
 from rgma.rgma6 import dialect, inserts, replies
 from rgma.rgma6.purging import Purging
 from rgma.rgma6.request import Request, invalid
@@ -103,7 +103,9 @@ class StoringProducer(Producer):
         self._stores, self._purging, self._store = stores, purging, store
 
     async def _shelve(self, declaration: Declaration, claim: Claim | None = None) -> None:
-        shelf = Shelf(Standing.OPEN, self.id, declaration.where, declaration.history, declaration.time, claim)
+        shelf = Shelf(Standing.OPEN, self.id, declaration.where, declaration.history, declaration.time)
+        if claim:
+            shelf.claim, shelf.claimant = claim, self.owner
         await self._stores.declare(self._store, declaration.table, shelf)
 
     async def _stop(self, *, destroy: bool) -> None:
@@ -168,9 +170,14 @@ class Primary(StoringProducer):
         latest, schema = request.optional_integer("lrpSec", 1), self._engine.catalog.schema
         if not (statements := request.all("insert")):
             raise invalid("Give at least one parameter insert.")
+
+        def declared_table(name: Name) -> Table:
+            self._declaration(table := schema.stored_table(name))  # Before an error tells of its columns.
+            return table
+
         async with self._one_at_a_time:
             self._check_live()
-            runs, unreadable = await inserts.runs(statements, schema)
+            runs, unreadable = await inserts.runs(statements, declared_table)
             stored = 0
             for run in runs:
                 count, error = await self._insert_leading(request.principal, run, latest)

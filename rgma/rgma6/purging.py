@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,10 @@ from rgma.engine.engine import Engine
 from rgma.language.mask import mask
 from rgma.model.clock import SECOND
 from rgma.model.hidden import ARRIVAL, POSITION, STORE
-from rgma.model.predicate import NEVER, And, Compare, OneOf, Or, Predicate, columns_of
+from rgma.model.predicate import And, Compare, OneOf, Or, Predicate, columns_of
 from rgma.model.table import LRT
 from rgma.rgma6.stores import Standing, Stores, claimed
+from rgma.store.chunk import Chunk
 from rgma.store.parts import Part
 from rgma.store.positions import PositionSet
 
@@ -48,21 +49,29 @@ class Purging:
             ]
             unread = Compare(POSITION, ">=", engine.first_unread(log))
             await engine.membership.replication.try_to_catch_up()  # Another node may have made a claim.
+            # Whose rows are kept, for how many seconds, and whether also while they are latest.
+            keepers: list[tuple[Predicate, int, bool]] = [
+                *((OneOf(STORE, frozenset(ids)), *periods) for periods, ids in alike.items() if periods),
+                *((claimed(c, log.table), c.history, c.is_latest) for _, c in stores.claims(table)),
+            ]
+            view = await stored.latest.current() if stored.latest else None
+            unexpired = And(
+                (Or(tuple(rows for rows, _, is_latest in keepers if is_latest)), Compare(LRT, ">", now))
+            )
+            undropped = frozenset[str]().union(*(ids for periods, ids in alike.items() if periods))
             kept: list[Predicate] = [
                 Compare(POSITION, ">=", min(log.followers.values(), default=log.end)),
+                And((OneOf(STORE, undropped), unread)),
+                And((Compare(POSITION, ">=", view.end if view else 0), unexpired)),
                 *(
-                    And((OneOf(STORE, frozenset(ids)), Or((_retained(*periods, now), unread))))
-                    for periods, ids in alike.items()
-                    if periods
-                ),
-                *(
-                    And((claimed(claim, log.table), _retained(claim.history, claim.is_latest, now)))
-                    for _, claim in stores.claims(table)
+                    And((rows, Compare(ARRIVAL, ">=", max(0, now - seconds * SECOND))))
+                    for rows, seconds, _ in keepers
                 ),
             ]
-            parts = [*((await stored.latest.current()).parts if stored.latest else ()), *log.parts]
-            considered = frozenset[str]().union(*alike.values())
-            doomed, with_rows = await asyncio.to_thread(_sort_out, parts, considered, Or(tuple(kept)))
+            latest, considered = view.parts if view else (), frozenset[str]().union(*alike.values())
+            doomed, with_rows = await asyncio.to_thread(
+                _sort_out, latest, [*log.parts], considered, Or(tuple(kept)), unexpired
+            )
             if doomed:
                 await stored.erase(doomed, [])
             for store, shelf in ended:
@@ -75,21 +84,31 @@ def _has_ended(standing: Standing, has_claim: bool) -> bool:
     return standing is Standing.DROPPED or not (standing is Standing.OPEN or has_claim)
 
 
-def _retained(history: int, is_latest: bool, now: int) -> Predicate:
-    recent = Compare(ARRIVAL, ">=", max(0, now - history * SECOND))
-    return Or((recent, Compare(LRT, ">", now) if is_latest else NEVER))
+def _sort_out(
+    latest: Sequence[Part],
+    history: Sequence[Part],
+    stores: frozenset[str],
+    kept: Predicate,
+    unexpired: Predicate,
+) -> tuple[PositionSet, set[str]]:
+    """The rows of these stores that are not kept, and the stores that still have others.
 
-
-def _sort_out(parts: Sequence[Part], stores: frozenset[str], kept: Predicate) -> tuple[PositionSet, set[str]]:
-    """The rows of these stores that are not kept, and the stores that still have others."""
-    doomed, with_rows = PositionSet(), set[str]()
-    slots = {STORE.slot, POSITION.slot, *(column.slot for column in columns_of(kept))}
-    for chunk in (chunk for part in parts if part.has(STORE.slot) for chunk in part.chunks(slots)):
+    Only a latest row is kept for being unexpired. One that it replaced would come back once it has gone.
+    """
+    lasting, doomed, with_rows = PositionSet(), PositionSet(), set[str]()
+    for chunk in _chunks(latest, unexpired):
+        lasting.add(chunk.positions()[mask(unexpired, chunk.column, len(chunk))])
+    for chunk in _chunks([*latest, *history], kept):
         is_theirs = mask(OneOf(STORE, stores), chunk.column, len(chunk))
         if is_theirs.any():
-            is_kept = mask(kept, chunk.column, len(chunk))
+            is_kept = mask(kept, chunk.column, len(chunk)) | lasting.contains(chunk.positions())
             doomed.add(chunk.positions()[np.flatnonzero(is_theirs & ~is_kept)])
             with_rows.update(
                 chunk.column(STORE.slot, pa.string()).filter(is_theirs & is_kept).unique().to_pylist()
             )
     return doomed, with_rows
+
+
+def _chunks(parts: Sequence[Part], tested: Predicate) -> Iterator[Chunk]:
+    slots = {STORE.slot, POSITION.slot, *(column.slot for column in columns_of(tested))}
+    return (chunk for part in parts if part.has(STORE.slot) for chunk in part.chunks(slots))

@@ -10,7 +10,6 @@ import msgspec
 import pyarrow as pa
 
 from rgma.catalog.access import Access
-from rgma.consumer.spool import Spool
 from rgma.engine.call import Call
 from rgma.engine.engine import Engine, Stream
 from rgma.engine.reads import Query
@@ -19,13 +18,14 @@ from rgma.model.caller import Action, Principal
 from rgma.model.clock import SECOND
 from rgma.model.errors import RgmaError, quoted
 from rgma.model.formats import Format
-from rgma.model.hidden import ARRIVAL, STORE
-from rgma.model.predicate import NEVER, And, Compare, Or, Predicate, to_json
+from rgma.model.hidden import ARRIVAL, STORE, TOMBSTONE
+from rgma.model.predicate import NEVER, And, Compare, IsNull, Or, Predicate, to_json
 from rgma.model.table import METADATA, Table
 from rgma.rgma6.consumers import Consumer, table_changed
 from rgma.rgma6.on_demand import OnDemand
 from rgma.rgma6.registry import Entry, Producers, Registry
 from rgma.rgma6.request import Request, invalid
+from rgma.rgma6.results import Results
 from rgma.rgma6.selects import QueryType, Translation
 from rgma.rgma6.stores import Stores, claimed, outside
 from rgma.store.versions import as_stamp
@@ -48,6 +48,7 @@ class Querying:
     engine: Engine
     registry: Registry
     stores: Stores
+    results: Results
     consumer: Consumer
     origin: str
     query: Translation
@@ -80,7 +81,8 @@ class Querying:
         is_continuous = self.query.type is QueryType.CONTINUOUS
         if self.connections:
             entries = filter(self._answers, self._directed(await self._producers(table)))
-            tests.append(Or(tuple(_rows_of(entry, table) for entry in entries)))
+            retired = [IsNull(TOMBSTONE, negated=True)] if self.query.type is QueryType.LATEST else []
+            tests.append(Or((*(_rows_of(entry, table) for entry in entries), *retired)))
         else:
             await self._warn_of_lacks(table)
         if is_continuous or self.interval is not None:
@@ -139,13 +141,15 @@ class Querying:
 
     async def _once(self, call: Call) -> None:
         """The whole result is taken now, since a query must not keep its turn while a client dawdles."""
-        outcome, spool = await self.engine.run(call, Select(self.query.sql)), Spool(self.engine.spools)
+        outcome = await self.engine.run(call, Select(self.query.sql))
         if isinstance(outcome, Query):
             async with outcome.running as (rows, _):
-                if last := await rows.send(spool.add):
-                    await spool.add(last)
+                result: Iterable[pa.RecordBatch] = await self.results.take(rows, self._reader)
+        else:
+            assert isinstance(outcome, pa.RecordBatch)
+            result = [outcome]
         self._warn_of_absent(call.gaps.missing)
-        self.consumer.add(spool if isinstance(outcome, Query) else [outcome])
+        self.consumer.add(result)
 
     async def _continuous(self, call: Call) -> None:
         stream = await self.engine.run(call, Subscribe(Select(self.query.sql)))

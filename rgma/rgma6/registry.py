@@ -32,6 +32,7 @@ class Entry(msgspec.Struct, frozen=True):
     node: str
     servlet: str
     id: int
+    owner: str
     where: str
     declared: int
     source: str  # Its store, or else its name as one of the engine's on-demand producers.
@@ -82,7 +83,7 @@ class Registry:
         await self._membership.replication.try_to_catch_up()
         schema, now = self._engine.catalog.schema, self._engine.store.clock.now()
         found = schema.relation(Name(schema.vdb(request.text("vdbName")).name, request.text("tableName")))
-        Access(schema, request.principal).require(found, Action.DESCRIBE)
+        (access := Access(schema, request.principal)).require(found, Action.DESCRIBE)
         entries = (
             (await self.producers(found, here_only=not is_everywhere)).entries
             if isinstance(found, Table)
@@ -101,7 +102,7 @@ class Registry:
                 min(entry.history, max(0, now - entry.declared) // SECOND),
             ]
             for entry in entries
-            if entry.is_listed
+            if entry.is_listed and (entry.owner == request.principal.name or access.reads_all_of(found))
         )
         return replies.table(rows, 9)
 
@@ -153,12 +154,22 @@ class Registry:
             if shelf.is_served:
                 servlet = Secondary.servlet if shelf.claim else Primary.servlet
                 kept = shelf.history, store.is_history, store.is_latest, shelf.claim, shelf.is_listed(now)
-                yield Entry(me, servlet, shelf.producer, shelf.where, shelf.declared, store.id, *kept)
+                yield Entry(
+                    me, servlet, shelf.producer, store.owner, shelf.where, shelf.declared, store.id, *kept
+                )
         for producer in self._resources.live.values():
             if isinstance(producer, OnDemand) and (declared := producer.declared.get(table)):
                 responder = producer.responders.get(table)
                 name = self._name_of(responder.producer.id) if responder else ""
-                yield Entry(me, producer.servlet, producer.id, declared.where, declared.time, name)
+                yield Entry(
+                    me,
+                    producer.servlet,
+                    producer.id,
+                    producer.owner.name,
+                    declared.where,
+                    declared.time,
+                    name,
+                )
 
     async def ask_handler(
         self, entry: Entry, reader: Principal, table: Table, select: str, columns: list[str]
@@ -176,7 +187,7 @@ class Registry:
             self._resources.live.get(static.producer),
             self._engine.store.find(static.table).log.table,
         )
-        if not (isinstance(producer, OnDemand) and table.id in producer.declared):
+        if not (isinstance(producer, OnDemand) and table.id in producer.responders):
             return None, []
         return await producer.answer_static(static.reader, static.select, table, static.columns)
 

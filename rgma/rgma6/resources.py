@@ -91,6 +91,8 @@ class Resources:
             raise PermanentError("forbidden", f"Resource {id} belongs to another caller.")
         if caller.scopes is not None and not (resource.owner.scopes or frozenset(Action)) <= caller.scopes:
             raise PermanentError("forbidden", f"Resource {id} was made with a token of wider scope.")
+        if not caller.has_standing_of(resource.owner):
+            raise UnknownResourceError
         resource.last_call = self._engine.store.clock.now()
         return resource
 

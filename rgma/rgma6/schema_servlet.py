@@ -147,7 +147,8 @@ class SchemaServlet:
 
     async def get_authorization_rules(self, request: Request) -> bytes:
         schema, found = await self._described(request)
-        texts = (_rule_texts(rule, of_view=isinstance(found, View)) for rule in rules_of(schema, found))
+        rules = Access(schema, request.principal).rules_shown(found)
+        texts = (_rule_texts(rule, of_view=isinstance(found, View)) for rule in rules)
         return replies.table(([text] for some in texts for text in some), 1)
 
 

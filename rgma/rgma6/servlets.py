@@ -22,6 +22,7 @@ from rgma.rgma6.querying import Querying, connections_in
 from rgma.rgma6.registry import Registry
 from rgma.rgma6.request import Request, invalid
 from rgma.rgma6.resources import R, Resource, Resources, UnknownResourceError
+from rgma.rgma6.results import Results
 from rgma.rgma6.schema_servlet import SchemaServlet
 from rgma.rgma6.selects import QueryType, translate
 from rgma.rgma6.settings import Rgma6Settings
@@ -46,6 +47,7 @@ class Servlets:
         self._stores = Stores(engine)
         self._purging = Purging(engine, self._stores)
         self._registry = Registry(engine, self._resources, self._stores)
+        self._results = Results(engine.spools, megabytes(engine.limits.caller_disk_mb))
         self._handlers = Handlers(settings, megabytes(engine.limits.batch_mb), certificate, key)
         self._running: set[asyncio.Task[bytes]] = set()
         engine.store.shown = self._stores.shown
@@ -173,7 +175,15 @@ class Servlets:
         for found in query.named:
             consumer.depend_on(schema, found)
         querying = Querying(
-            engine, self._registry, self._stores, consumer, request.origin, query, interval, connections
+            engine,
+            self._registry,
+            self._stores,
+            self._results,
+            consumer,
+            request.origin,
+            query,
+            interval,
+            connections,
         )
         await consumer.start(querying.run(), timeout)
         return self._created(consumer)

@@ -11,8 +11,10 @@ from enum import StrEnum
 
 import msgspec
 
+from rgma.catalog.access import Access
 from rgma.catalog.directory import Claim, State
 from rgma.engine.engine import Engine
+from rgma.model.caller import Action, Principal
 from rgma.model.clock import SECOND
 from rgma.model.errors import PermanentError
 from rgma.model.hidden import ARRIVAL, STORE
@@ -21,6 +23,7 @@ from rgma.model.table import Table
 from rgma.store import journal
 
 _NOTES = "rgma6/stores/"
+MOST_NAMED = 1000  # For each owner.
 
 
 class Standing(StrEnum):
@@ -39,6 +42,7 @@ class Shelf(msgspec.Struct):
     history: int  # Seconds.
     declared: int
     claim: Claim | None = None  # A secondary's.
+    claimant: Principal | None = None  # The claim holds only while they may select from the table.
     last_insert: int = 0  # As of when the store was saved.
 
     def is_listed(self, now: int) -> bool:
@@ -64,7 +68,8 @@ class Stores:
         notes = engine.store.journal.notes(_NOTES)
         self._all = {s.id: s for s in (msgspec.json.decode(note, type=TupleStore) for note in notes)}
         self._in_use: set[str] = set()
-        self._unpublished = {table for store in self._all.values() for table in store.shelves}
+        self._unpublished = self.tables()
+        self._published_under = engine.catalog.schema
         for store in self._all.values():  # A restart loses producers, but no acknowledged row.
             self._leave(store, destroy=False)
 
@@ -81,8 +86,10 @@ class Stores:
         return store.id in self._in_use
 
     async def open(self, owner: str, name: str | None, *, is_history: bool, is_latest: bool) -> TupleStore:
-        store = self.named(owner).get(name) if name else None
-        store = store or TupleStore(secrets.token_hex(8), owner, name, is_history, is_latest)
+        named = self.named(owner) if name else {}
+        if name not in named and len(named) >= MOST_NAMED:
+            raise PermanentError("too_large", f"You have {MOST_NAMED:,} named tuple stores. Drop one first.")
+        store = named.get(name or "") or TupleStore(secrets.token_hex(8), owner, name, is_history, is_latest)
         self._check_unused(store)
         store.is_history, store.is_latest = is_history, is_latest
         self._all[store.id] = store
@@ -142,18 +149,21 @@ class Stores:
         await self._engine.store.journal.commit([journal.set_note(_NOTES + store.id, note)])
 
     async def publish_claims(self) -> None:
+        if (schema := self._engine.catalog.schema) is not self._published_under:
+            self._published_under = schema
+            self._unpublished |= self.tables()
         for table in list(self._unpublished):
             await self._publish(table)
 
     async def _publish(self, table: str) -> None:
         def own_claims() -> tuple[Claim, ...]:
             self._unpublished.discard(table)
+            schema, stored = self._engine.catalog.schema, self._engine.store.tables.get(table)
             return tuple(
                 msgspec.structs.replace(shelf.claim, is_served=shelf.is_served)
                 for _, shelf in self.shelves(table)
-                if shelf.claim
-                and shelf.standing is not Standing.DROPPED
-                and table in self._engine.store.tables
+                if stored and shelf.claim and shelf.claimant and shelf.standing is not Standing.DROPPED
+                if Access(schema, shelf.claimant).may(stored.log.table, Action.SELECT)
             )
 
         try:

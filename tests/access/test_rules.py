@@ -270,3 +270,54 @@ def test_token_changes_are_audited_without_their_secrets(nodes):
     eventually(lambda: len(a.rows(select)) == 2)
     assert [(node, detail.split()[0]) for node, detail in a.rows(select)] == [("b", "issue"), ("b", "revoke")]
     assert token["token"] not in str(a.rows("FROM rgma.audit"))
+
+
+def test_a_view_is_read_whole_or_not_at_all(tmp_path):
+    with Federation(tmp_path) as federation:
+        a, b = federation.add("a"), federation.add("b")
+        a.sql("CREATE TABLE jobs (host TEXT PRIMARY KEY)")
+        a.sql("CREATE TABLE embargo (host TEXT PRIMARY KEY)")
+        a.sql(f"INSERT INTO jobs VALUES ('open'), ('{SECRET}')")
+        b.sql(f"INSERT INTO embargo VALUES ('{SECRET}')")
+        a.sql("CREATE VIEW shown AS FROM jobs WHERE host NOT IN (FROM embargo)")
+        a.sql("GRANT SELECT ON shown TO bob")
+        bob = signed_in(a, "bob")
+        assert bob.rows("FROM shown") == [["open"]]
+        assert refusal(bob.post("FROM shown", query="producers=a")) == (403, "forbidden")
+        b.stop()
+        assert refusal(bob.post("FROM shown", query="partial=true")) == (503, "missing")
+        assert a.post("FROM shown", query="partial=true").status == 200
+
+
+def test_hidden_keys_are_in_no_error_or_count(grid):
+    alice, t = grid.alice, grid.t
+    grid.holder.sql(f"INSERT INTO {t} VALUES ('a {SECRET} key', 'CERN', '')")
+    zone = "timezone(CASE WHEN length(host) > 2 THEN host ELSE 'UTC' END, TIMESTAMP '2020-01-01')"
+    assert alice.rows(f"FROM {t} WHERE {zone} IS NULL") == []
+    assert SECRET not in str(alice.post(f"FROM {t} WHERE host = ?", [1]).json())
+    assert alice.rows(f"FROM {t} WHERE host LIKE 'a %'") == []
+    counts = "SELECT max(row_count) FROM rgma.queries WHERE contains(sql, ?) AND contains(sql, ?)"
+    assert alice.value(counts, [t, "'a %'"]) == 0
+
+
+def test_a_token_for_reading_cannot_drop_its_users_archive(nodes):
+    node = nodes[0]
+    node.sql("CREATE SCHEMA carols")
+    node.sql("GRANT CREATE ON SCHEMA carols TO carol")
+    carol = signed_in(node, "carol")
+    carol.sql("CREATE TABLE carols.t (n INTEGER)")
+    carol.sql("CREATE ARCHIVE carols.kept ON carols.t")
+    reader = signed_in(node, "carol", scopes=["SELECT"])
+    assert refusal(reader.post("DROP ARCHIVE carols.kept")) == (403, "forbidden")
+    carol.sql("DROP ARCHIVE carols.kept")
+
+
+def test_an_on_demand_producer_is_asked_only_within_its_rule(nodes):
+    node = nodes[0]
+    node.sql("CREATE TABLE asked (host TEXT PRIMARY KEY)")
+    node.sql("GRANT INSERT ON asked TO eve WHERE host = current_user")
+    with signed_in(node, "eve").open("POST", "/on-demand/asked", "{}") as never_answers:
+        never_answers.readline()
+        assert node.post("FROM asked WHERE host = 'h1'", query="timeout=5").status == 200
+        node.sql("REVOKE INSERT ON asked FROM eve")
+        assert node.post("FROM asked", query="timeout=5").status == 200

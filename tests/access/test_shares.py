@@ -56,3 +56,17 @@ def test_each_caller_has_a_share_of_the_disk(tmp_path):
         assert [write("greedy"), write("modest")] == [507, 200]
         callers["greedy"].sql("DELETE FROM t WHERE who = 'greedy'")
         eventually(lambda: write("greedy") == 200)
+
+
+def test_a_subscriptions_queries_count_in_its_callers_share(tmp_path):
+    config = "[limits]\nqueries = 2\ncaller_queries = 1\nquery_seconds = 10"
+    with NodeProcess(tmp_path / "data", config=config) as node:
+        node.sql("CREATE TABLE t (n INTEGER)")
+        node.sql("GRANT SELECT ON t TO PUBLIC")
+        greedy, modest = signed_in(node, "greedy"), signed_in(node, "modest")
+        endless = "SUBSCRIBE SELECT (SELECT count(*) FROM range(n * 1000000000000)) FROM t"
+        with greedy.open("POST", "/sql", endless), greedy.open("POST", "/sql", endless):
+            node.sql("INSERT INTO t VALUES (1)")
+            assert [modest.post("SELECT count(*) FROM t", query="timeout=3").status for _ in range(5)] == [
+                200
+            ] * 5

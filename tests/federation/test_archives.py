@@ -255,9 +255,8 @@ def test_an_archives_period_can_change(three, nodes):
     publish(a, "t", "('a', 1)")
     caught_up(hub)
     a.sql("ALTER ARCHIVE copy SET (history = '7 days')")
-    nodes.clock.advance("2 days")
-    for node in three:
-        node.sql("CHECKPOINT")
+    expire(nodes, a, "2 days")
+    store.sql("CHECKPOINT")
     assert history(hub) == [1]
     hub.sql("ALTER TABLE t RESET (history)")
     assert refusal(a.post("ALTER ARCHIVE copy RESET (history)")) == (409, "conflict")

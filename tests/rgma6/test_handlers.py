@@ -84,7 +84,21 @@ def test_rows_that_break_the_predicate_or_a_rule_are_dropped(old):
         old.producer(guarded, ON_DEMAND, **address)
         for table, id in ((open, "2"), (guarded, "3")):
             answer = old.query(f"SELECT id FROM default.{table}", "static")
-            assert answer.rows == [[id]] and "broke its predicate" in answer.message
+            assert answer.rows == [[id]]
+            assert "broke its predicate" in answer.message if table == open else not answer.message
+
+
+def test_a_handler_is_sent_no_comment(old):
+    with handler() as (address, asked):
+        old.producer(table := old.table(), ON_DEMAND, **address)
+        assert len(old.rows(f"SELECT id /* /* */ hidden */ FROM default.{table} -- x", "static")) == 3
+        assert asked == [f"SELECT id FROM default.{table};1000\n"]
+
+
+def test_a_handler_that_may_not_write_is_sent_no_query(old):
+    with handler() as (address, asked):
+        old.producer(table := old.table(rules=["::R"]), ON_DEMAND, **address)
+        assert old.rows(f"SELECT id FROM default.{table}", "static") == asked == []
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from harness import Http
-from old_client import SECONDARY, OldClient, Resource
+from harness import Http, NodeProcess
+from old_client import SECONDARY, OldClient, Resource, eventually
 
 
 def signed_in(node, name, **terms):
@@ -65,3 +65,38 @@ def test_resources_and_stores_are_their_owners(callers, node):
     assert bob.call("RGMAService/dropTupleStore", logicalName="ledger").value == "OK"
     assert reader.call("RGMAService/dropTupleStore", logicalName="ledger").tag == "p"
     assert bob.rows(f"SELECT note FROM default.{table}") == [["kept"]]
+
+
+def test_a_restricted_reader_learns_nothing_of_others(callers):
+    ann, bob = callers
+    table, hidden = ann.table(rules=[":[DN] = 'old_ann':RW", "WHERE id = 1::R"]), ann.table(rules=[])
+    ann.producer(table, predicate="WHERE note = 'classified'")
+    own = bob.producer(table)
+    assert [row[1] for row in bob.registry(table)] == [own.id] and len(ann.registry(table)) == 2
+    assert bob.schema("getAuthorizationRules", tableName=table).rows == [["WHERE id = 1::R"]]
+    answer = own.call("insert", insert=f"INSERT INTO default.{hidden} (nota) VALUES ('x')")
+    assert "has not declared" in answer.message
+
+
+def test_a_resource_does_not_keep_a_group_that_its_owner_has_left(node):
+    node.sql("CREATE TABLE for_ops (id INTEGER PRIMARY KEY)")
+    node.sql("GRANT SELECT ON for_ops TO GROUP ops")
+    made = signed_in(node, "old_dave", groups=["ops"]).consumer(
+        "SELECT id FROM default.for_ops", "continuous"
+    )
+    assert Resource(signed_in(node, "old_dave"), made.servlet, made.id).call("pop", maxCount=1).tag == "u"
+
+
+def test_a_claim_ends_with_its_grant_and_results_have_a_limit(tmp_path):
+    with NodeProcess(
+        tmp_path / "data", config="[rgma6]\npurge_seconds = 1\n[limits]\ncaller_disk_mb = 1"
+    ) as node:
+        old, eve = OldClient(node), signed_in(node, "eve")
+        table = old.table(rules=[":[DN] = 'owner':RW"])
+        node.sql(f"GRANT SELECT ON {table} TO eve")
+        eve.producer(table, SECONDARY, hrp=10**9, logicalName="hoard").call("close")
+        node.sql(f"REVOKE SELECT ON {table} FROM eve")
+        old.producer(table, hrp=0).insert(table, "(1, 'brief')", lrpSec=1)
+        eventually(lambda: node.rows(f"FROM history({table})") == [])
+        with pytest.raises(AssertionError, match="caller_disk_mb"):
+            eve.rows("SELECT range FROM range(1000000)")

@@ -60,12 +60,12 @@ def test_a_form_is_read_as_the_standard_library_reads_it(pieces):
 def test_both_readers_of_inserts_agree(column):
     for literal in LITERALS:
         sql = f"INSERT INTO default.t ({column}) VALUES ({literal})"
-        runs, error = asyncio.run(inserts.runs([sql], SCHEMA))
+        runs, error = asyncio.run(inserts.runs([sql], SCHEMA.stored_table))
         if error:
             with pytest.raises(RgmaError):
-                inserts.read_one(sql, SCHEMA)
+                inserts.read_one(sql, SCHEMA.stored_table)
         else:
-            [[fast]], [[plain]] = runs[0].values.values(), inserts.read_one(sql, SCHEMA)[2]
+            [[fast]], [[plain]] = runs[0].values.values(), inserts.read_one(sql, SCHEMA.stored_table)[2]
             assert fast == plain or float(fast) == float(plain), sql
 
 
@@ -127,7 +127,7 @@ def exchange(node, head, body=b""):
 
 def test_a_megabyte_of_inserts_fits_the_url_of_a_post_without_a_length(old):
     table = old.table()
-    statements = [f"INSERT INTO default.{table} (id, note) VALUES ({n}, '{'/' * 50}')" for n in range(10_000)]
+    statements = [f"INSERT INTO default.{table} (id, note) VALUES ({n}, '{'/' * 55}')" for n in range(10_000)]
     query = urlencode({"connectionId": old.producer(table).id, "insert": statements}, doseq=True)
     assert sum(map(len, statements)) > 2**20
     reply = exchange(old.node, f"POST /R-GMA/PrimaryProducerServlet/insert?{query} HTTP/1.1")

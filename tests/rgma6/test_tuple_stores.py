@@ -119,3 +119,22 @@ def test_an_archive_keeps_a_destroyed_producers_rows(old, node):
     producer.call("destroy")
     answer = old.query(f"SELECT note FROM default.{table} ORDER BY note", "history")
     assert (answer.rows, answer.message, old.rows(f"FROM {table}")) == ([["a"], ["b"]], "", [])
+
+
+def test_a_purge_brings_back_no_replaced_row(tmp_path):
+    with NodeProcess(tmp_path / "data", config="[rgma6]\npurge_seconds = 1") as node:
+        old = OldClient(node)
+        producer = old.producer(table := old.table(), hrp=0)
+        producer.insert(table, "(1, 'replaced')", "(2, 'lasting')")
+        producer.insert(table, "(1, 'brief')", lrpSec=1)
+        eventually(lambda: node.rows(f"SELECT note FROM history({table})") == [["lasting"]])
+        assert node.rows(f"SELECT note FROM {table}") == [["lasting"]]
+
+
+def test_a_directed_query_sees_no_retired_key(old, node):
+    producer = old.producer(table := old.table())
+    producer.insert(table, "(1, 'retired')", "(2, 'kept')")
+    node.sql(f"DELETE FROM {table} WHERE id = 1")
+    assert old.rows(f"SELECT note FROM default.{table}", producerConnections=producer.connection) == [
+        ["kept"]
+    ]

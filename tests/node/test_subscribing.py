@@ -177,7 +177,7 @@ def test_a_subscriber_that_stops_reading_costs_no_memory_and_loses_nothing(own_n
             node.load("t", numbered(start, start + size).append_column("pad", pad))
             assert lively.values(50) == list(range(start, start + size, 100))
             memory.append(memory_mb(node))
-        # The second half writes 400 MB. A bounded cache fills, and merges come and go, so compare the troughs.
+        # The second half writes 400 MB. Cached windows and merges come and go, so compare the troughs.
         assert min(memory[-8:]) - min(memory[writes // 2 - 4 : writes // 2 + 4]) < 200, memory
         assert max(backlog for _, backlog in consumers(node, "t")) > size * writes // 2
         reader, seen = pa.ipc.open_stream(stalled), []

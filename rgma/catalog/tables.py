@@ -8,7 +8,7 @@ from rgma.language import statements as s
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.period import parse_period, period_text
 from rgma.model.table import Column, Name, Table
-from rgma.model.types import TIMESTAMPS
+from rgma.model.types import TIMESTAMPS, Kind
 
 MOST_COLUMNS = 1000
 _NAME = re.compile(r"[\w$-]{1,128}")
@@ -33,10 +33,12 @@ def define(id: str, name: Name, create: s.CreateTable) -> Table:
     time = table.column(given) if (given := options.pop("time", None)) else None
     if time and time.type.kind not in TIMESTAMPS:
         raise _invalid(f"The time column must be a TIMESTAMP, and {time.name} is {time.type}.")
-    columns = [replace(c, not_null=True) if c.slot in key or c is time else c for c in columns]
-    return _with_periods(
-        replace(table, columns=tuple(columns), key=key, time=time.slot if time else None), options
-    )
+    host = table.column(given) if (given := options.pop("host", None)) else None
+    if host and host.type.kind is not Kind.VARCHAR:
+        raise _invalid(f"The host column must be a VARCHAR, and {host.name} is {host.type}.")
+    table = replace(table, key=key, time=time.slot if time else None, host=host.slot if host else None)
+    columns = [replace(c, not_null=True) if c.slot in (*key, table.time, table.host) else c for c in columns]
+    return _with_periods(replace(table, columns=tuple(columns)), options)
 
 
 def slots_of(table: Table, names: Sequence[str]) -> tuple[str, ...]:
@@ -87,10 +89,12 @@ def _with_periods(table: Table, options: Mapping[str, str | None]) -> Table:
                     "Only a table with a PRIMARY KEY has latest rows. Did you mean the option history?"
                 )
             table = replace(table, latest=period)
-        elif option == "time":
-            raise _invalid("A table's time column cannot change. Make a new table and INSERT … SELECT.")
+        elif option in ("time", "host"):
+            raise _invalid(f"A table's {option} column cannot change. Make a new table and INSERT … SELECT.")
         else:
-            raise _invalid(f"There is no option {quoted(option)}. A table has history, latest and time.")
+            raise _invalid(
+                f"There is no option {quoted(option)}. A table has history, latest, time and host."
+            )
     return table
 
 
@@ -127,8 +131,8 @@ def alter(table: Table, change: s.Alteration) -> Table:
 
 def _plain_column(table: Table, name: str) -> Column:
     column = table.column(name)
-    if column.slot in (*table.key, table.time):
-        role = "the key" if column.slot in table.key else "the timestamp"
+    roles = {table.host: "the host", table.time: "the timestamp"} | dict.fromkeys(table.key, "the key")
+    if role := roles.get(column.slot):
         raise _invalid(f"Column {column.name} is {role} of {table.name}, so every row needs it.")
     return column
 
@@ -157,5 +161,7 @@ def _facts(table: Table) -> dict[str, str]:
         facts["the key"] = f"({', '.join(table.by_slot[slot].name.lower() for slot in table.key)})"
     if table.time:
         facts["option time"] = table.stamp.name.lower()
+    if table.host:
+        facts["option host"] = table.by_slot[table.host].name.lower()
     periods = {"option history": table.history, "option latest": table.latest}
     return facts | {option: f"'{period_text(period)}'" for option, period in periods.items() if period}

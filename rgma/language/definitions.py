@@ -140,7 +140,7 @@ def _comment(tokens: Tokens, first: int, end: int) -> str:
 
 def _options(tokens: Tokens) -> dict[str, str | None]:
     def option() -> tuple[str, str | None]:
-        name = tokens.identifier("history, latest or time").lower()
+        name = tokens.identifier("history, latest, time or host").lower()
         tokens.expect("=")
         if tokens.accept("NULL"):
             return name, None

@@ -75,8 +75,9 @@ class Table:
     id: str
     name: Name
     columns: tuple[Column, ...]
-    key: tuple[str, ...] = ()  # Slots. Key and time columns are NOT NULL.
+    key: tuple[str, ...] = ()  # Slots. Key, time and host columns are NOT NULL.
     time: str | None = None  # The slot of the user's column that stamps each row.
+    host: str | None = None  # The slot of the column in which a worker's rows must have its name.
     history: int | None = None  # Retention periods in microseconds; None is unlimited.
     latest: int | None = None
     least_history: int | None = None  # The shortest period that it has ever had.

@@ -27,6 +27,7 @@ from rgma.store.versions import origin
 
 _PAUSE_SECONDS = 0.02  # Lets a trickle of rows gather, so that archiving costs its source little.
 _RETRY_SECONDS = 0.5
+_FULL_SECONDS = 10  # Each try fetches a stretch only to drop it.
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ class Archiver:
                     name = self._membership.catalog.directory.nodes[node].name
                     logger.warning("Archive %s cannot take rows from %s: %s", archive.name, name, error)
                 complaint = error.code
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(_FULL_SECONDS if complaint == "disk_full" else _RETRY_SECONDS)
 
     async def _follow(self, archive: Archive, node: str, log: str) -> None:
         intake, membership = self._intake, self._membership

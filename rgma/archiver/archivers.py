@@ -12,17 +12,19 @@ from rgma.archiver.rollup import Roller
 from rgma.archiver.supply import TAKE, Supply
 from rgma.catalog.directory import LogReport, Report
 from rgma.consumer.federation import Federation
+from rgma.model.caller import Principal
 from rgma.store.store import Store
+from rgma.store.usage import Usage
 
 _LARGE_TRANSFERS = 2
 _PARTING_SECONDS = 3
 
 
 class Archivers:
-    def __init__(self, federation: Federation, store: Store) -> None:
+    def __init__(self, federation: Federation, store: Store, usage: Usage) -> None:
         self._federation = federation
         self._membership = membership = federation.membership
-        self._store = store
+        self._store, self._usage = store, usage
         self._intakes: dict[str, Intake] = {}  # By the id of an archive, or of a roll-up's states.
         self._running: dict[str, Archiver | Roller] = {}
         self._stopping: set[asyncio.Task[None]] = set()
@@ -78,14 +80,16 @@ class Archivers:
             if archive.node == me:
                 if archive.id not in self._running:
                     self._running[archive.id] = Archiver(
-                        self._membership, store, self._intake(archive.id), self._turns
+                        self._membership, store, self._intake(archive.id, archive.creator), self._turns
                     )
                 if isinstance(archiver := self._running[archive.id], Archiver):
                     archiver.follow(archive)
         for view, rollup in schema.rollups():
             followers.setdefault(rollup.source, []).append(rollup.states)
             if rollup.node == me and rollup.states not in self._running:
-                roller = Roller(self._federation, store, self._intake(rollup.states), view, rollup)
+                roller = Roller(
+                    self._federation, store, self._intake(rollup.states, view.creator), view, rollup
+                )
                 self._running[rollup.states] = roller
                 self._federation.sources.before_reading[rollup.states] = roller.before_reading
         # Until a follower says how far it has got, it needs every row.
@@ -94,6 +98,8 @@ class Archivers:
                 follower: stored.log.followers.get(follower, 0) for follower in followers.get(id, ())
             }
 
-    def _intake(self, id: str) -> Intake:
-        self._intakes[id] = Intake(self._store, self._store.find(id).log)
+    def _intake(self, id: str, creator: Principal | None) -> Intake:
+        log = self._store.find(id).log
+        log.charged_to = creator
+        self._intakes[id] = Intake(self._store, log, self._usage)
         return self._intakes[id]

@@ -10,6 +10,7 @@ from rgma.store import journal
 from rgma.store.commit import Payload
 from rgma.store.log import Log
 from rgma.store.store import Store
+from rgma.store.usage import Usage
 
 _UPSTREAM = "upstream "
 
@@ -23,11 +24,11 @@ class Upstream(msgspec.Struct, frozen=True):
 
 
 class Intake:
-    def __init__(self, store: Store, log: Log) -> None:
+    def __init__(self, store: Store, log: Log, usage: Usage) -> None:
         self.log = log
         self.covers: dict[str, Cover] = {}  # By the log that the rows were published to.
         self.upstreams: dict[str, Upstream] = {}
-        self._store = store
+        self._store, self._usage = store, usage
         for source, state in store.journal.progress(log.id).items():
             if source.startswith(_UPSTREAM):
                 self.upstreams[source.removeprefix(_UPSTREAM)] = msgspec.json.decode(state, type=Upstream)
@@ -45,6 +46,8 @@ class Intake:
         upstreams: Mapping[str, Upstream] = {},
     ) -> None:
         """Store rows with the progress that they make, in one transaction, and so exactly once."""
+        if payloads and (creator := self.log.charged_to) and not creator.is_admin:
+            await self._usage.claim(creator, payloads)
         moved = {log: cover for log, cover in covers.items() if cover.spans != self.cover(log).spans}
         states = moved | {
             _UPSTREAM + log: at for log, at in upstreams.items() if at != self.upstreams.get(log)

@@ -148,11 +148,13 @@ def _create_archive(schema: Schema, create: s.CreateArchive, node: str, creator:
         to_json(predicate, by_slot=True),
         history_option(create.options),
         upstream.id if upstream else None,
-        creator.name,
+        creator,
     )
     if existing := schema.archives.get(archive.name.folded):
-        same = replace(archive, id=existing.id, name=existing.name, where=existing.where)
-        if create.if_not_exists or same == existing:
+        same = replace(
+            archive, id=existing.id, name=existing.name, where=existing.where, creator=existing.creator
+        )
+        if create.if_not_exists or (same == existing and creator.name == existing.creator.name):
             return schema
         how = "at another node" if existing.node != node else "with another definition"
         raise _conflict(f"Archive {existing.name} exists {how}. rgma.archives shows it.")

@@ -31,7 +31,7 @@ def check_permitted(access: Access, statement: s.Definition) -> None:
             access.require(schema.vdb(name.vdb), Action.CREATE)
         case s.Drop("ARCHIVE", name) | s.AlterArchive(name):
             archive, caller = schema.archives.get(name.folded), access.principal
-            if archive and not (archive.creator == caller.name and caller.has_scope(Action.ALTER)):
+            if archive and not (archive.creator.name == caller.name and caller.has_scope(Action.ALTER)):
                 access.require(schema.by_id[archive.table_id], Action.ALTER)
         case s.Drop("INDEX", name):
             if index := schema.indexes.get(name.folded):

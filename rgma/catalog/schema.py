@@ -74,7 +74,7 @@ class Archive:
     condition: list[Any]  # Its predicate by slot, with that of its upstream.
     history: int | None
     upstream: str | None  # The id of the archive that it copies, if not the table itself.
-    creator: str
+    creator: Principal
 
 
 @dataclass(frozen=True)

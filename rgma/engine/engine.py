@@ -54,7 +54,6 @@ from rgma.peer.network import Dial
 from rgma.producer.on_demand import declared_table
 from rgma.producer.responders import Responder, Responders
 from rgma.store.journal import Reply
-from rgma.store.log import Log
 from rgma.store.store import Store
 from rgma.store.stored import StoredTable
 from rgma.store.usage import Usage
@@ -94,7 +93,7 @@ class Engine:
         self.membership = membership = Membership(catalog, identity, dial, clock, self._report)
         self._registry = registry = Registry(clock, limits.caller_producers)
         self.holdings = holdings = Holdings(membership.replication, me.id)
-        self.responders = responders = Responders(holdings)
+        self.responders = responders = Responders(holdings, limits.caller_producers)
         catalog.around_change = Conforming(catalog, registry, responders, store, me.id).around_change
 
         activity, routes, spools = Activity(clock), Routes(catalog), Spools(store.scratch)
@@ -110,7 +109,8 @@ class Engine:
             federation, store, shares, limits.subscriptions, limits.caller_subscriptions
         )
         self.spools, self.first_unread = spools, subscriptions.first_unread
-        self._archivers = Archivers(federation, store)
+        usage = Usage(lambda: [stored.log for stored in store.tables.values()], limits.caller_disk_mb)
+        self._archivers = Archivers(federation, store, usage)
         tables = system.SystemTables(me.name, catalog, registry, responders, subscriptions, activity)
         sources.built_in.update(tables.measures() | topology.Topology(membership).measures())
         self.audit = audit = Audit(membership, clock)
@@ -121,7 +121,7 @@ class Engine:
             catalog,
             registry,
             holdings,
-            Usage(self._own_logs, limits.caller_disk_mb),
+            usage,
             responders,
             store,
             queries,
@@ -133,11 +133,6 @@ class Engine:
         self._deleting = Deleting(membership, store, spools, reads, self._publishing, self._archivers)
         self._defining = Defining(membership, registry, store, queries, audit)
         self.forget = Forgetting(federation, clock, audit).forget
-
-    def _own_logs(self) -> list[Log]:
-        """Those that callers write to, which leaves out archives."""
-        ids = {table.id for table in self.catalog.schema.tables.values()}
-        return [stored.log for id, stored in self.store.tables.items() if id in ids]
 
     def _report(self, ids: Collection[str] | None) -> Report:
         return self._archivers.report(ids)

@@ -138,7 +138,7 @@ class Publishing:
         reply = {"inserted": rows, **counts}
         table, producer = admission.table, admission.producer
         if not call.principal.is_admin:
-            await self.usage.claim(call.principal.name, sum(map(_size, payloads)))
+            await self.usage.claim(call.principal, payloads)
         if rows and not (self.holdings.admit_anything(table) or (producer and producer.is_held)):
             await self.hold(table, producer)
         await self.append(call, table, payloads, reply, producer)
@@ -199,14 +199,6 @@ class Publishing:
 def decoding_gate() -> Gate:
     """Each large write holds its decoded rows in memory, and more than a few would only share the cores."""
     return Gate("large writes", min(8, max(2, os.cpu_count() or 0)))
-
-
-def _size(payload: Payload) -> int:
-    if isinstance(payload, list):
-        return sum(
-            len(value) if isinstance(value, str | bytes) else 8 for row in payload for value in row.values()
-        )
-    return payload.disk_bytes if isinstance(payload, Segment) else int(payload.nbytes)
 
 
 def _whole(call: Call) -> Call:

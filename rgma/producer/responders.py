@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -42,20 +43,30 @@ class Request:
 
 
 class Responders:
-    def __init__(self, holdings: Holdings) -> None:
+    def __init__(self, holdings: Holdings, most_each: int) -> None:
         self.connected: dict[str, list[Responder]] = {}  # By table.
         self._holdings = holdings
+        self._most_each = most_each
+        self._counts: Counter[str] = Counter()  # By caller.
         self._requests: dict[str, Request] = {}
         self._withdrawing: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def standing(self, producer: Producer) -> AsyncIterator[Responder]:
         table, responder = producer.table.id, Responder(producer)
+        caller = producer.principal
+        if not caller.is_admin and self._counts[caller.name] >= self._most_each:
+            raise TemporaryError(
+                "busy",
+                f"You have the {self._most_each:,} on-demand producers that limits.caller_producers allows.",
+            )
+        self._counts[caller.name] += 1
         self.connected.setdefault(table, []).append(responder)
         try:
             await self._register(table)
             yield responder
         finally:
+            self._counts[caller.name] -= 1
             self.connected[table].remove(responder)
             if not self.connected[table]:
                 del self.connected[table]

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from rgma.model.caller import Principal
 from rgma.model.errors import PermanentError
 from rgma.model.hidden import STORE, log_number
 from rgma.model.table import Table
@@ -39,6 +40,7 @@ class Log:
         self.watchers: set[Callable[[], None]] = set()
         self.followers: dict[str, int] = {}  # How far each archive and roll-up of it has got, for good.
         self.followers_heard: dict[str, float] = {}  # When each last said so, by the monotonic clock.
+        self.charged_to: Principal | None = None  # If not to those who wrote its rows.
         # For a roll-up: gives what a merge writes in place of some parts' rows.
         self.condense: Callable[[Sequence[Part]], Awaitable[Chunk]] | None = None
         self._scraps = 0  # How many of the last parts are small and free to be joined.

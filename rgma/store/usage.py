@@ -1,4 +1,4 @@
-"""How much of the disk each caller's rows take."""
+"""How much of the disk each caller takes: with the rows that they wrote, and their archives and roll-ups."""
 
 import asyncio
 import time
@@ -8,8 +8,10 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from rgma.model.caller import Principal
 from rgma.model.errors import TemporaryError
 from rgma.model.hidden import CALLER
+from rgma.store.commit import Payload
 from rgma.store.log import Log
 from rgma.store.parts import Part
 from rgma.store.segment import Segment
@@ -31,11 +33,12 @@ class Usage:
     def _has_room(self, caller: str, size: int) -> bool:
         return self._counted_at is not None and self._used[caller] + size <= self._most_mb * 2**20
 
-    async def claim(self, caller: str, size: int) -> None:
+    async def claim(self, principal: Principal, payloads: Sequence[Payload]) -> None:
+        caller, size = principal.name, sum(map(_size, payloads))
         if not self._has_room(caller, size):
             async with self._counting:
                 if self._counted_at is None or time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
-                    parts = [part for log in self._logs() for part in log.parts]
+                    parts = [(part, log.charged_to) for log in self._logs() for part in log.parts]
                     self._used, self._counted_at = (
                         await asyncio.to_thread(self._count, parts),
                         time.monotonic(),
@@ -43,18 +46,30 @@ class Usage:
             if not self._has_room(caller, size):
                 raise TemporaryError(
                     "disk_full",
-                    f"Your rows on this node would take over the {self._most_mb:g} MB that "
-                    "limits.caller_disk_mb allows. Delete some, or let them expire.",
+                    f"The rows, archives and roll-ups of {caller} on this node would take over the "
+                    f"{self._most_mb:g} MB that limits.caller_disk_mb allows. Delete some, or let them "
+                    "expire.",
                 )
         self._used[caller] += size
 
-    def _count(self, parts: Sequence[Part]) -> Counter[str]:
+    def _count(self, parts: Sequence[tuple[Part, Principal | None]]) -> Counter[str]:
         used: Counter[str] = Counter()
-        for part in parts:
+        for part, charged_to in parts:
+            if charged_to:
+                used[charged_to.name] += part.disk_bytes
+                continue
             if isinstance(part, Segment) and part not in self._by_file:
                 self._by_file[part] = _shares(part)
             used.update(self._by_file[part] if isinstance(part, Segment) else _shares(part))
         return used
+
+
+def _size(payload: Payload) -> int:
+    if isinstance(payload, list):
+        return sum(
+            len(value) if isinstance(value, str | bytes) else 8 for row in payload for value in row.values()
+        )
+    return payload.disk_bytes if isinstance(payload, Segment) else int(payload.nbytes)
 
 
 def _shares(part: Part) -> Counter[str]:

@@ -26,6 +26,12 @@ def test_each_caller_has_a_share(tmp_path):
         greedy.request("DELETE", "/producers/a")
         assert declare(greedy, "c") == 200
 
+        with greedy.open("POST", "/on-demand/t"), greedy.open("POST", "/on-demand/t"):
+            assert refusal(greedy.request("POST", "/on-demand/t")) == (429, "busy")
+            with modest.open("POST", "/on-demand/t") as requests:
+                assert requests.status == 200
+        eventually(lambda: node.value("SELECT count(*) FROM rgma.producers") == 3)
+
         with Subscriber(greedy, "FROM t"), Subscriber(modest, "FROM t"):
             assert refusal(greedy.post("SUBSCRIBE FROM t")) == (429, "busy")
 
@@ -56,6 +62,17 @@ def test_each_caller_has_a_share_of_the_disk(tmp_path):
         assert [write("greedy"), write("modest")] == [507, 200]
         callers["greedy"].sql("DELETE FROM t WHERE who = 'greedy'")
         eventually(lambda: write("greedy") == 200)
+
+        node.sql("GRANT CREATE ON SCHEMA default TO PUBLIC")
+        callers |= {name: signed_in(node, name) for name in ("archivist", "roller")}
+        callers["archivist"].sql("CREATE ARCHIVE copy ON t")
+        eventually(lambda: "roll-ups of archivist on this node" in node.log.read_text())
+        assert node.value("SELECT count(*) FROM history(t)") == 3 * rows
+        callers["roller"].sql(
+            "CREATE MATERIALIZED VIEW wide AS SELECT time_bucket(INTERVAL 1 DAY, RgmaTimestamp) AS day, n, "
+            "min(n), max(n) FROM history(t) WHERE who = 'greedy' GROUP BY ALL"
+        )
+        assert refusal(callers["roller"].post("SELECT count(*) FROM wide")) == (507, "disk_full")
 
 
 def test_a_subscriptions_queries_count_in_its_callers_share(tmp_path):

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from rgma.catalog.schema import Rule, Schema, Vdb, View
 from rgma.language import statements as s
-from rgma.language.conditions import Conditions, NotSimpleError, parse_with_sqlglot
+from rgma.language.conditions import Conditions, NotSimpleError, parse_condition
 from rgma.language.grants import CREDENTIALS, is_user
 from rgma.language.tokens import DUCKDB
 from rgma.model.caller import Action, Attribute, Principal
@@ -23,7 +23,7 @@ MOST_RULES = 1000
 
 _CALLER = {name: Column(name, name, ColumnType(Kind.VARCHAR)) for name in CREDENTIALS.values()}
 _ON_ROWS = frozenset({Action.SELECT, Action.INSERT, Action.DELETE})
-_parsed = lru_cache(4096)(parse_with_sqlglot)
+_parsed = lru_cache(4096)(parse_condition)
 
 
 def key_of(guarded: Guarded) -> str:
@@ -109,7 +109,7 @@ def compiled(spec: s.RuleSpec, guarded: Guarded) -> Rule:
 
 def _by_slot(condition: str, columns: Mapping[str, Column], shown: str) -> str:
     """The condition in one spelling, which outlasts a column's rename."""
-    tree = parse_with_sqlglot(condition)
+    tree = parse_condition(condition)
     for column in tree.find_all(exp.Column) if tree else ():
         if column.table or column.name.lower() not in columns:
             raise PermanentError(

@@ -28,10 +28,10 @@ def as_batch(steps: Sequence[Step], *, analyze: bool) -> pa.RecordBatch:
     return pa.record_batch({name: pa.array(values, type) for name, values, type in columns})
 
 
-def without_numbers(step: Step) -> Step:
-    """Sizes and DuckDB's estimates would tell of rows that the caller may not see."""
-    detail = step.detail if step.step in ("skip", "forward") else "not shown, as rules hide some rows"
-    return Step(step.step, step.node, detail, seconds=step.seconds)
+def withheld(steps: Sequence[Step], node: str) -> Step:
+    """Sizes, estimates and the choice of nodes would all tell of rows that the caller may not see."""
+    seconds = max((step.seconds for step in steps if step.seconds is not None), default=None)
+    return Step("answer", node, "not shown, as rules hide some rows", seconds=seconds)
 
 
 def local_step(snapshot: Snapshot, node: str) -> Step:

@@ -215,7 +215,7 @@ class Reads:
             elif not outcome.forwarded_to:
                 steps.append(Step("DuckDB", me.name, "combines the replies"))
         if outcome.route.plan.hides_rows:
-            steps = [explaining.without_numbers(step) for step in steps]
+            steps = [explaining.withheld(steps, me.name)]
         terms.gaps = terms.gaps if explain.analyze else Gaps()
         return explaining.as_batch(steps, analyze=explain.analyze)
 

@@ -51,11 +51,17 @@ def parse_with_sqlglot(sql: str) -> exp.Expr | None:
         return None
 
 
+def parse_condition(sql: str) -> exp.Expr | None:
+    """In brackets, or a first column such as `comment` would be taken for a statement's keyword."""
+    found = parse_with_sqlglot(f"({sql}\n)")
+    return found.this.pop() if type(found) is exp.Paren else None
+
+
 def declared_predicate(sql: str, table: Table) -> Predicate:
     """A producer's predicate, which has to be simple."""
     tokens = Tokens(sql)
     tokens.accept("WHERE")
-    condition = parse_with_sqlglot(tokens.rest())
+    condition = parse_condition(tokens.rest())
     for column in condition.find_all(exp.Column) if condition else ():
         table.column(column.name)
     try:

@@ -1,6 +1,6 @@
 """Applies access rules to a query: which rows of each table and view it may see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rgma.catalog.access import UNLIMITED, Access, Rights, rights_of
 from rgma.catalog.schema import Schema, View
@@ -8,7 +8,7 @@ from rgma.language import tree
 from rgma.language.functions import AGGREGATES
 from rgma.language.literals import predicate_sql
 from rgma.language.tree import Node
-from rgma.model.caller import Action
+from rgma.model.caller import Action, Principal
 from rgma.model.errors import PermanentError
 from rgma.model.predicate import ALWAYS, And, Predicate
 from rgma.model.table import Name, Table
@@ -33,12 +33,32 @@ class Guard:
 def allowed_rows(schema: Schema, found: Table | View, rights: Rights) -> Predicate:
     """Raises if no rule lets the caller read it. A DELETE's condition reads rows too."""
     access = Access(schema, rights.principal)
+    if isinstance(found, View) and access.may(found, Action.SELECT):
+        for name in {found.name.folded, *found.reads} & schema.views.keys():
+            _check_groups(schema, schema.views[name], rights.principal)
     if not rights.deletes:
         return access.require(found, Action.SELECT)
     both = [
         rows for action in (Action.DELETE, Action.SELECT) if (rows := access.require(found, action)) != ALWAYS
     ]
     return And(tuple(both))
+
+
+def _check_groups(schema: Schema, view: View, reader: Principal) -> None:
+    """Its creator may have left a group since, so what they read as a member is only for members."""
+    assert view.creator
+    shared = tuple(attribute for attribute in view.creator.attributes if attribute in reader.attributes)
+    if reader.is_admin or shared == view.creator.attributes:
+        return
+    then, now = Access(schema, view.creator), Access(schema, replace(view.creator, attributes=shared))
+    for name in view.reads:
+        found = schema.tables.get(name) or schema.views[name]
+        if not then.may(found, Action.ALTER) and then.rows(found, Action.SELECT) != now.rows(
+            found, Action.SELECT
+        ):
+            raise PermanentError(
+                "forbidden", "This view reads rows that are granted to a group which you are not in."
+            )
 
 
 def rights_within(schema: Schema, view: View, found: Table | View) -> Rights:

@@ -94,7 +94,7 @@ class Handler:
             ) from None
         except OSError as error:
             raise HandlerError(f"cannot be reached: {error.strerror or error}") from None
-        return Answer(await asyncio.to_thread(_as_batch, rows, columns), messages)
+        return Answer(await asyncio.to_thread(as_batch, rows, columns), messages)
 
 
 def _read(
@@ -138,7 +138,7 @@ def _check_metadata(result: etree._Element, table: Table, columns: list[Column])
             )
 
 
-def _as_batch(rows: list[list[str | None]], columns: list[Column]) -> pa.RecordBatch:
+def as_batch(rows: list[list[str | None]], columns: list[Column]) -> pa.RecordBatch:
     arrays = {}
     for number, column in enumerate(columns):
         is_trimmed = column.type.kind not in TEXTS

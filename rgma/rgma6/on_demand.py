@@ -19,7 +19,7 @@ from rgma.model.overlap import restricted_to
 from rgma.model.predicate import ALWAYS, NEVER, And, Predicate, columns_of
 from rgma.model.table import Column, Table
 from rgma.producer.responders import Responder
-from rgma.rgma6.handlers import Answer, Handler, HandlerError
+from rgma.rgma6.handlers import Answer, Handler, HandlerError, as_batch
 from rgma.rgma6.producers import Declaration, Producer
 from rgma.rgma6.request import Request
 from rgma.rgma6.selects import with_more_columns
@@ -28,6 +28,7 @@ from rgma.store.chunk import Chunk
 
 class OnDemand(Producer):
     servlet = "OnDemandProducerServlet"
+    acts_unasked = True
 
     def __init__(self, id: int, owner: Principal, engine: Engine, handler: Handler) -> None:
         super().__init__(id, owner, engine)
@@ -75,6 +76,8 @@ class OnDemand(Producer):
         return Access(self._engine.catalog.schema, self.owner).rows(table, Action.INSERT) or NEVER
 
     async def _admitted(self, select: str, table: Table, columns: list[Column]) -> Answer:
+        if self.has_lapsed():  # Housekeeping will end it.
+            return Answer(as_batch([], columns), [])
         rows, messages = await self._handler.ask(select, table, columns)
         declared = restricted_to(self.declared[table.id].predicate, rows.schema.names)
         kept = _matching(rows, And((declared, self._writable(table))))

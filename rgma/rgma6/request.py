@@ -3,7 +3,7 @@
 import re
 from binascii import a2b_qp
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
@@ -67,6 +67,7 @@ class Request:
     principal: Principal
     origin: str  # The scheme, host and port that the caller knows this node by.
     values: dict[str, list[str]]
+    has_lapsed: Callable[[], bool]  # Whether its credential has since expired or been revoked.
 
     def all(self, name: str) -> list[str]:
         return self.values.get(name, [])

@@ -3,6 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
 from rgma.catalog.rules import rules_of
@@ -24,10 +25,12 @@ class UnknownResourceError(Exception):
 
 class Resource(ABC):
     servlet: ClassVar[str]
+    acts_unasked: ClassVar[bool] = False  # Then it needs a current credential between calls too.
 
     def __init__(self, id: int, owner: Principal) -> None:
         self.id, self.owner = id, owner
         self.last_call = 0
+        self.has_lapsed: Callable[[], bool] = lambda: False  # As for the request of that call.
         self._definitions: dict[Name, object] = {}
 
     def depend_on(self, schema: Schema, found: Table | View) -> None:
@@ -93,7 +96,7 @@ class Resources:
             raise PermanentError("forbidden", f"Resource {id} was made with a token of wider scope.")
         if not caller.has_standing_of(resource.owner):
             raise UnknownResourceError
-        resource.last_call = self._engine.store.clock.now()
+        resource.last_call, resource.has_lapsed = self._engine.store.clock.now(), request.has_lapsed
         return resource
 
     async def end(self, resource: Resource, *, destroy: bool) -> None:
@@ -101,11 +104,12 @@ class Resources:
             await resource.end(destroy=destroy)
 
     def outdated(self) -> list[Resource]:
-        """Those whose owners have stopped calling, or that a change to a table ends."""
+        """Those whose owners have stopped calling or lost their credentials, or that a change to a table ends."""
         schema, oldest = self._engine.catalog.schema, self._engine.store.clock.now() - self._lifetime
         return [
             resource
             for resource in self.live.values()
             if resource.last_call < oldest
+            or (resource.acts_unasked and resource.has_lapsed())
             or ((table := resource.changed_table(schema)) and not resource.hear_of_change(table))
         ]

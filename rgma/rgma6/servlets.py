@@ -146,9 +146,9 @@ class Servlets:
     async def _create_storing(self, kind: type[StoringProducer], request: Request) -> bytes:
         is_database = request.choice("type", "memory", "database") == "database"
         is_history, is_latest, owner = request.flag("isHistory"), request.flag("isLatest"), request.principal
-        name = request.optional("logicalName") or None
-        if name and not (is_database and _LOGICAL_NAME.fullmatch(name)):
-            raise invalid("A logicalName has up to 255 visible characters, and needs type=database.")
+        name = (is_database and request.optional("logicalName")) or None  # C sends one for memory too.
+        if name and not _LOGICAL_NAME.fullmatch(name):
+            raise invalid("A logicalName has up to 255 visible characters.")
         if name:
             _check_may_write(owner)
         id = self._resources.next_id(owner)

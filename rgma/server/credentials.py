@@ -10,6 +10,7 @@ Each kind of identity has a form of name that no other can take:
 """
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakKeyDictionary
@@ -34,6 +35,11 @@ class Credential:
     is_admin: bool = False
     scopes: frozenset[Action] | None = None
     ends: float | None = None  # In microseconds. None if nothing can end it, and 0 once it is revoked.
+
+
+def ended(credential: Credential) -> PermanentError:
+    how = "expired" if credential.ends else "been revoked"
+    return unauthenticated(f"The credential of {credential.name} has {how}. Get a new one.")
 
 
 @lru_cache(4096)
@@ -62,11 +68,19 @@ class Watch:
             if self._timer is None:
                 self._timer = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._tick)
 
+    def end_of_current(self) -> Callable[[], bool]:
+        """Tells, also after the present request, whether its credential has ended."""
+        credential = (task := asyncio.current_task()) and self._requests.get(task)
+        return lambda: credential is not None and self.has_ended(credential)
+
     def sweep(self) -> None:
+        """A request is cancelled with the error that its caller is owed."""
         now, current = self._clock.now(), asyncio.current_task()
         for task, credential in list(self._requests.items()):
-            # A token may revoke itself, and is owed that reply.
-            if task.done() or ((credential.ends or 0) <= now and task is not current and task.cancel()):
+            if task.done():
+                del self._requests[task]
+            elif (credential.ends or 0) <= now and task is not current:  # A token may revoke itself.
+                task.cancel(ended(credential))
                 del self._requests[task]
 
     def _tick(self) -> None:

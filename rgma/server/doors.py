@@ -77,7 +77,7 @@ class Doors:
         self._about = about
         self._bodies = Bodies(engine.store.scratch)
         self._statement_bytes = megabytes(engine.limits.statement_mb)
-        rgma6 = Rgma6Door(servlets, self._bodies, self._statement_bytes).handle
+        rgma6 = Rgma6Door(servlets, self._bodies, self._statement_bytes, sign_in.watch).handle
         # By the path's first part. One that ends in a slash takes a name after it.
         self.routes: dict[str, dict[str, Door]] = {
             "sql": {"GET": self._sql, "POST": self._sql},

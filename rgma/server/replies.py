@@ -1,8 +1,8 @@
 """Sends results and errors."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, suppress
 
 import msgspec
 import pyarrow as pa
@@ -24,6 +24,7 @@ from rgma.rgma6.replies import failure
 
 _CELLS_ON_THE_LOOP = 1024
 _BYTES_AT_A_TIME = 8 << 20
+_LAST_WORD_SECONDS = 1
 _TEXT = (Format.CSV, Format.XML, Format.SSE)
 _CONTENT_TYPES = {format: format.media_type + "; charset=utf-8" * (format in _TEXT) for format in Format}
 
@@ -151,14 +152,34 @@ async def send_requests(request: web.BaseRequest, first: object, responder: Resp
     reply = web.StreamResponse(headers={"Content-Type": Format.JSONL.media_type, "Cache-Control": "no-store"})
     await reply.prepare(request)
     message = first
-    while not isinstance(message, RgmaError):
-        await reply.write(msgspec.json.encode(message) + b"\n")
-        try:
-            message = await asyncio.wait_for(responder.outbox.get(), HEARTBEAT_SECONDS)
-        except TimeoutError:
+    async with _ending_in_error(reply, _error_line):
+        while not isinstance(message, RgmaError):
+            await reply.write(msgspec.json.encode(message) + b"\n")
             message = {}
-    await reply.write_eof(msgspec.json.encode(message.to_json()) + b"\n")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    message = await responder.outbox.get()
+        await reply.write_eof(_error_line(message))
     return reply
+
+
+def _error_line(error: RgmaError) -> bytes:
+    return msgspec.json.encode(error.to_json()) + b"\n"
+
+
+@asynccontextmanager
+async def _ending_in_error(
+    reply: web.StreamResponse, written: Callable[[RgmaError], bytes]
+) -> AsyncIterator[None]:
+    """Tells the reader of a stream why it was cancelled, if that was for an error."""
+    try:
+        yield
+    except asyncio.CancelledError as cancelled:
+        if cancelled.args and isinstance(error := cancelled.args[0], RgmaError):
+            with suppress(TimeoutError, ConnectionError):
+                async with asyncio.timeout(_LAST_WORD_SECONDS):
+                    await reply.write_eof(written(error))
+        raise
 
 
 async def _subscription(request: web.BaseRequest, stream: Stream, format: Format) -> web.StreamResponse:
@@ -170,7 +191,8 @@ async def _subscription(request: web.BaseRequest, stream: Stream, format: Format
     reply = web.StreamResponse(headers={"Content-Type": content_type, "Cache-Control": "no-store"})
     async with stream.running as subscription, aclosing(subscription.frames()) as frames:
         await reply.prepare(request)
-        async for frame in frames:
-            await reply.write(frame)
+        async with _ending_in_error(reply, subscription.encoder.fail):
+            async for frame in frames:
+                await reply.write(frame)
     await reply.write_eof()
     return reply

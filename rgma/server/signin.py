@@ -15,7 +15,7 @@ from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
 from rgma.server import unix
-from rgma.server.credentials import OWNER, Credential, Watch, principal_at, unauthenticated
+from rgma.server.credentials import OWNER, Credential, Watch, ended, principal_at, unauthenticated
 from rgma.server.settings import Settings
 from rgma.server.tokens import Tokens, digest_of
 from rgma.server.trust import Trust
@@ -65,7 +65,7 @@ class SignIn:
             raise unauthenticated(f"This node does not know that token. {_HOW_TO_GET_ONE}.")
         if credential.ends is not None:
             if self.watch.has_ended(credential):
-                raise unauthenticated(f"The credential of {credential.name} has expired. Get a new one.")
+                raise ended(credential)
             self.watch.follow(credential)
         return principal_at(credential, request.remote or _THIS_HOST, credential.name in self._admins)
 

@@ -76,8 +76,8 @@ def test_queries_see_only_the_allowed_rows(grid):
     assert sorted(grid.alice.arrow(f"SELECT * FROM {grid.t}")["host"].to_pylist()) == ["h1", "h4"]
     assert grid.owner.value(f"SELECT count(*) FROM {grid.t}") == 4
     for explain in ("EXPLAIN", "EXPLAIN ANALYZE"):
-        for step in grid.alice.rows(f"{explain} SELECT max(note) FROM history({grid.t})"):
-            assert not any(map(str.isdigit, step[2].replace(grid.t, ""))) and not any(step[3:5]), step
+        [step] = grid.alice.rows(f"{explain} SELECT max(note) FROM history({grid.t})")
+        assert step[2] == "not shown, as rules hide some rows" and not any(step[3:5])
 
 
 @pytest.mark.parametrize("columns", ["host", "host || '' AS host"])
@@ -200,6 +200,27 @@ def test_only_those_who_may_alter_a_table_change_it(nodes):
     trail = carol.rows("SELECT DISTINCT node, caller, kind FROM rgma.audit ORDER BY kind")
     assert trail == [["b", "carol", "rule"], ["b", "carol", "schema"]]
     assert a.value("SELECT count(*) FROM rgma.audit WHERE detail = ?", [create]) == 2
+
+
+@pytest.mark.parametrize("kind", ["VIEW", "MATERIALIZED VIEW"])
+def test_a_view_does_not_keep_a_group_for_those_outside_it(nodes, kind):
+    a, t = nodes[0], f"t_{uuid.uuid4().hex[:8]}"
+    a.sql(f"CREATE TABLE {t} (n INTEGER)")
+    a.sql(f"INSERT INTO {t} VALUES (1)")
+    a.sql(f"GRANT SELECT ON {t} TO GROUP ops")
+    a.sql("GRANT CREATE ON SCHEMA default TO erin")
+    member, leaver = signed_in(a, "erin", groups=["ops"]), signed_in(a, "erin")
+    member.sql(
+        f"CREATE {kind} v_{t} AS SELECT time_bucket(INTERVAL 1 DAY, RgmaTimestamp) AS day, sum(n) AS n "
+        f"FROM history({t}) GROUP BY day"
+    )
+    leaver.sql(f"CREATE VIEW w_{t} AS FROM v_{t}")
+    for view in (f"v_{t}", f"w_{t}"):
+        member.sql(f"GRANT SELECT ON {view} TO PUBLIC")
+        for reader in (a, member, signed_in(a, "fred", groups=["ops"])):
+            assert reader.value(f"SELECT n FROM {view}") == 1
+        for reader in (leaver, signed_in(a, "gina")):
+            assert refusal(reader.post(f"FROM {view}")) == (403, "forbidden")
 
 
 def test_system_tables_and_errors_name_nothing_hidden(grid):

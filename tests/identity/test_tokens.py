@@ -1,4 +1,3 @@
-import http.client
 import json
 
 import pytest
@@ -14,6 +13,10 @@ def issue(node, **wanted):
 
 def bearer(token):
     return {"Authorization": f"Bearer {token['token']}"}
+
+
+def last_error(stream):
+    return json.loads(stream.read().splitlines()[-1])["error"]["message"]
 
 
 def test_tokens_and_revocations_outlast_a_crash_and_no_secret_is_kept(own_node):
@@ -69,10 +72,9 @@ def test_streams_end_with_their_token_and_no_other(node):
     ):
         node.request("DELETE", f"/tokens/{revoked['id']}")
         node.sql("INSERT INTO watched VALUES (1)")
-        with pytest.raises(rgma.PermanentError, match="does not know that token"):
+        with pytest.raises(rgma.PermanentError, match="has been revoked"):
             next(subscription)
-        with pytest.raises(http.client.IncompleteRead):
-            requests.read()
+        assert "has been revoked" in last_error(requests)
         assert [json.loads(unaffected.readline()).get("rows") for _ in range(2)] == [None, [[1]]]
 
 
@@ -81,8 +83,7 @@ def test_a_subscription_ends_when_its_token_expires(node):
     token = issue(node, name="brief", admin=True, expires="1 second")
     with node.open("POST", "/sql", "SUBSCRIBE SELECT n FROM expiring", bearer(token)) as stream:
         assert stream.status == 200
-        with pytest.raises(http.client.IncompleteRead):
-            stream.read()
+        assert "has expired" in last_error(stream)
     assert "expired" in node.post("SELECT 1", headers=bearer(token)).error["message"]
 
 

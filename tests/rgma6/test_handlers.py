@@ -6,6 +6,7 @@ import socketserver
 import ssl
 import threading
 from contextlib import contextmanager
+from copy import copy
 
 import pytest
 from harness import Federation
@@ -93,6 +94,17 @@ def test_a_handler_is_sent_no_comment(old):
         old.producer(table := old.table(), ON_DEMAND, **address)
         assert len(old.rows(f"SELECT id /* /* */ hidden */ FROM default.{table} -- x", "static")) == 3
         assert asked == [f"SELECT id FROM default.{table};1000\n"]
+
+
+def test_a_handler_is_sent_no_query_once_its_token_is_revoked(old, node):
+    token = node.request("POST", "/tokens", '{"name": "old_fay"}').json()
+    (fay := copy(node)).token, table = token["token"], old.table()
+    with handler() as (address, asked):
+        OldClient(fay).producer(table, ON_DEMAND, **address)
+        assert len(node.rows(f"FROM {table}")) == 3
+        node.request("DELETE", f"/tokens/{token['id']}")
+        assert node.rows(f"FROM {table}") == old.rows(f"SELECT id FROM default.{table}", "static") == []
+        assert len(asked) == 1
 
 
 def test_a_handler_that_may_not_write_is_sent_no_query(old):

@@ -184,3 +184,15 @@ def test_predicates_keep_to_the_old_grammar(old, predicate):
     )
     good = "where id=1 and note='a = b'"
     assert producer.call("declareTable", tableName=f"default.{other}", predicate=good, lrpSec=1).value == "OK"
+
+
+@pytest.mark.parametrize("column", ["comment", "show"])
+def test_a_rule_or_predicate_may_start_with_a_column_named_as_a_statement(old, column):
+    table = old.table(f"{column} INTEGER PRIMARY KEY", ["::W", f"WHERE {column} = 1::R"])
+    old.producer(table, predicate=f"WHERE {column} = 1").insert(table, "(1)", columns=column)
+    assert old.rows(f"SELECT {column} FROM default.{table}") == [["1"]]
+
+
+def test_a_memory_stores_name_is_ignored(old):
+    old.producer(old.table(), type="memory", logicalName="from_c")
+    assert "from_c" not in str(old.call("RGMAService/listTupleStores").rows)

@@ -61,6 +61,11 @@ GUARDS = [
     f"CREATE MACRO {name}{', '.join(_guard(name, *form) for form in forms)}"
     for name, forms in _GUARDED.items()
 ]
+# Where no column has such a name, DuckDB would answer with its own user's.
+GUARDS += [
+    f"CREATE MACRO {name}() AS error('{name} is only for a GRANT. GET /caller has your name.')"
+    for name in ("current_user", "session_user", "current_role", "user")
+]
 
 
 def check_allowed(query: Node) -> None:

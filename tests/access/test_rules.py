@@ -342,3 +342,9 @@ def test_an_on_demand_producer_is_asked_only_within_its_rule(nodes):
         assert node.post("FROM asked WHERE host = 'h1'", query="timeout=5").status == 200
         node.sql("REVOKE INSERT ON asked FROM eve")
         assert node.post("FROM asked", query="timeout=5").status == 200
+
+
+@pytest.mark.parametrize("name", ["current_user", "session_user", "user"])
+def test_a_query_is_never_given_duckdbs_user_for_its_caller(nodes, name):
+    assert "only for a GRANT" in nodes[0].post(f"SELECT {name}").error["message"]
+    assert nodes[0].value(f'SELECT {name} FROM (SELECT 1 AS "{name}")') == 1

@@ -27,6 +27,10 @@ class Attribute(NamedTuple):
     role: str = ""
     capability: str = ""
 
+    def __str__(self) -> str:
+        terms = {"Role": self.role, "Capability": self.capability}
+        return self.group + "".join(f"/{name}={value}" for name, value in terms.items() if value)
+
 
 @dataclass(frozen=True, slots=True)
 class Principal:

@@ -104,7 +104,7 @@ class Resources:
             await resource.end(destroy=destroy)
 
     def outdated(self) -> list[Resource]:
-        """Those whose owners have stopped calling or lost their credentials, or that a change to a table ends."""
+        """Those whose owners have gone quiet or lost their credentials, or that a table's change ends."""
         schema, oldest = self._engine.catalog.schema, self._engine.store.clock.now() - self._lifetime
         return [
             resource

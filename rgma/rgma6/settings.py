@@ -10,3 +10,4 @@ class Rgma6Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     purge_seconds: Annotated[int, msgspec.Meta(gt=0, le=86_400)] = 300
     handler_hosts: tuple[str, ...] = ()  # Names and networks, besides each creator's own address.
     handler_ca: str | None = None
+    listen: str | None = None

@@ -35,6 +35,7 @@ class Credential:
     is_admin: bool = False
     scopes: frozenset[Action] | None = None
     ends: float | None = None  # In microseconds. None if nothing can end it, and 0 once it is revoked.
+    attributes: tuple[Attribute, ...] = ()  # From VOMS.
 
 
 def ended(credential: Credential) -> PermanentError:
@@ -45,7 +46,7 @@ def ended(credential: Credential) -> PermanentError:
 @lru_cache(4096)
 def principal_at(credential: Credential, address: str, is_named_admin: bool) -> Principal:
     groups = dict.fromkeys(group.removeprefix("/") for group in credential.groups)
-    attributes = tuple(Attribute(group) for group in groups if group)
+    attributes = (*(Attribute(group) for group in groups if group), *credential.attributes)
     is_admin = credential.is_admin or is_named_admin
     return Principal(credential.name, address, attributes, is_admin, credential.scopes)
 
@@ -70,7 +71,7 @@ class Watch:
 
     def end_of_current(self) -> Callable[[], bool]:
         """Tells, also after the present request, whether its credential has ended."""
-        credential = (task := asyncio.current_task()) and self._requests.get(task)
+        credential = self._requests.get(task) if (task := asyncio.current_task()) else None
         return lambda: credential is not None and self.has_ended(credential)
 
     def sweep(self) -> None:

@@ -7,32 +7,30 @@ from collections import OrderedDict
 from typing import Any
 
 from cryptography import x509
-from cryptography.x509.oid import NameOID
 
 from rgma.model.clock import SECOND
 from rgma.server.credentials import Credential, unauthenticated
+from rgma.server.names import with_commas
+from rgma.server.voms import EXTENSION, Voms
 
 _PROXY = x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14")
 # In DER, the policies by which a proxy acts as its issuer: inheritAll, and the limited one of grid jobs.
 _INHERITING = (bytes.fromhex("06082b06010505071501"), bytes.fromhex("060b2b060104019b5001010109"))
-_AS_OPENSSL_PRINTS = {
-    NameOID.EMAIL_ADDRESS: "emailAddress",
-    NameOID.SERIAL_NUMBER: "serialNumber",
-    NameOID.GIVEN_NAME: "GN",
-    NameOID.SURNAME: "SN",
-}
 _MOST_REMEMBERED = 20_480  # As many sessions as OpenSSL keeps.
 
 
 class Holders:
-    def __init__(self) -> None:
+    def __init__(self, voms: Voms) -> None:
+        self._voms = voms
         # A resumed session has the leaf, but not the chain that was verified.
         self._by_leaf: OrderedDict[bytes, Credential] = OrderedDict()
 
     def credential(self, connection: ssl.SSLObject, leaf: bytes) -> Credential:
         key, chain = hashlib.sha256(leaf).digest(), _verified_chain(connection)
         known = self._by_leaf.pop(key, None)
-        credential = self._by_leaf[key] = known if known and not chain else _holder(chain or [leaf])
+        credential = self._by_leaf[key] = (
+            known if known and not chain else _holder(chain or [leaf], self._voms)
+        )
         if len(self._by_leaf) > _MOST_REMEMBERED:
             self._by_leaf.popitem(last=False)
         return credential
@@ -44,16 +42,21 @@ def _verified_chain(connection: Any) -> list[bytes]:
     return [ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in chain]
 
 
-def _holder(chain: list[bytes]) -> Credential:
-    ends = math.inf
+def _holder(chain: list[bytes], voms: Voms) -> Credential:
+    ends, claimed = math.inf, b""
     try:
         for certificate in map(x509.load_der_x509_certificate, chain):
             ends = min(ends, certificate.not_valid_after_utc.timestamp() * SECOND)
-            proxy = next((each.value for each in certificate.extensions if each.oid == _PROXY), None)
-            if proxy is None:
-                if not (name := certificate.subject.rfc4514_string(_AS_OPENSSL_PRINTS)):
+            extensions = {each.oid: each.value for each in certificate.extensions}
+            if (proxy := extensions.get(_PROXY)) is None:
+                if not (name := with_commas(certificate.subject)):
                     raise unauthenticated("The client certificate has no subject, so it names nobody.")
-                return Credential(name, ends=ends)
+                found = list(voms.memberships(claimed, certificate)) if claimed else []
+                attributes = tuple(attribute for each in found for attribute in each.attributes)
+                ends = min([ends, *(each.ends.timestamp() * SECOND for each in found)])
+                return Credential(name, ends=ends, attributes=attributes)
+            if not claimed and EXTENSION in extensions:  # The newest proxy that has any decides.
+                claimed = extensions[EXTENSION].public_bytes()
             if not proxy.public_bytes().endswith(_INHERITING):
                 raise unauthenticated("The proxy certificate's policy does not pass on its issuer's rights.")
     except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType) as error:

@@ -208,7 +208,7 @@ class Doors:
         return json_reply(await self._engine.forget(principal, name, force=options.flag(request, "force")))
 
     async def _caller(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
-        groups = [attribute.group for attribute in principal.attributes]
+        groups = list(map(str, principal.attributes))
         scopes = principal.scopes and sorted(principal.scopes)
         return json_reply(
             {"name": principal.name, "groups": groups, "admin": principal.is_admin, "scopes": scopes}

@@ -15,6 +15,7 @@ import msgspec
 from yarl import URL
 
 from rgma.client.tls import load_authorities
+from rgma.model.caller import Action
 from rgma.model.clock import SECOND
 from rgma.model.errors import PermanentError, TemporaryError, quoted
 from rgma.server.credentials import Credential, unauthenticated
@@ -23,6 +24,7 @@ from rgma.server.trust import is_loopback
 
 # Nothing symmetric: whoever could check such a token could also make one.
 _ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)] + ["EdDSA"]
+_SCOPES = {f"rgma.{action.lower()}": action for action in Action}
 _SKEW_SECONDS = 60
 _FETCH_SECONDS = 10
 _BETWEEN_FETCHES = 2  # Anyone can ask for a key that is unknown.
@@ -38,6 +40,7 @@ logger = logging.getLogger(__name__)
 class _Claims(msgspec.Struct):
     sub: str
     exp: float
+    scope: list[str] | str = []
     groups: list[str] | str = []
     wlcg_groups: list[str] | str = msgspec.field(default=[], name="wlcg.groups")
 
@@ -92,8 +95,20 @@ class Issuers:
             for group in ([claim] if isinstance(claim, str) else claim)
         )
         return Credential(
-            f"{url}#{claims.sub}", tuple(filter(issuer.speaks_for, groups)), ends=claims.exp * SECOND
+            f"{url}#{claims.sub}",
+            tuple(filter(issuer.speaks_for, groups)),
+            scopes=_scopes(claims.scope.split() if isinstance(claims.scope, str) else claims.scope),
+            ends=claims.exp * SECOND,
         )
+
+
+def _scopes(names: list[str]) -> frozenset[Action] | None:
+    """Other services' scopes say nothing here. One of ours that is misread must not leave it unlimited."""
+    ours = [name for name in names if name.startswith("rgma.")]
+    for name in ours:
+        if name not in _SCOPES:
+            raise ValueError(f"there is no scope {quoted(name)}, only {', '.join(_SCOPES)}")
+    return frozenset(_SCOPES[name] for name in ours) or None
 
 
 class _Keys:

@@ -29,6 +29,7 @@ from rgma.server import links
 from rgma.server.doors import Doors
 from rgma.server.enrolment import Enrolment
 from rgma.server.folder import Memory, claimed, marker_of, recall, remember, token_in
+from rgma.server.rgma6_port import open_rgma6_port
 from rgma.server.settings import Settings
 from rgma.server.signin import SignIn
 from rgma.server.tls import serving_tls
@@ -114,6 +115,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         await web.SockSite(runner, listener, ssl_context=context, backlog=4096).start()
         if local:
             await web.SockSite(runner, local, backlog=4096).start()
+        await open_rgma6_port(runner, settings)
         if may_be_restored:
             await engine.membership.recover()
             recovered.set()

@@ -18,7 +18,18 @@ NodeName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._-]{1,255}\Z")]
 Host = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9._:-]{1,255}\Z")]
 Url = Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/?#@]+(/[^\s?#]*)?\Z")]
 
-_PATHS = ("data", "certificate", "key", "peer_ca", "client_ca", "socket", "keys", "ca", "handler_ca")
+_PATHS = (
+    "data",
+    "certificate",
+    "key",
+    "peer_ca",
+    "client_ca",
+    "socket",
+    "keys",
+    "ca",
+    "handler_ca",
+    "voms_dir",
+)
 
 
 class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,6 +61,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     key: Text | None = None
     peer_ca: Text | None = None
     client_ca: tuple[Text, ...] = ()
+    voms_dir: Text = "/etc/grid-security/vomsdir"
     socket: Text | None = None
     admins: tuple[Text, ...] = ()
     issuers: tuple[Issuer, ...] = ()
@@ -59,6 +71,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.key and not self.certificate:
             raise ValueError("key needs certificate")
+        if self.rgma6.listen and not (self.certificate and self.client_ca and self.auth):
+            raise ValueError("rgma6.listen needs certificate and client_ca, and cannot go with --no-auth")
         if len({issuer.url for issuer in self.issuers}) < len(self.issuers):
             raise ValueError("two issuers have the same url")
         for name in self.admins:
@@ -80,12 +94,14 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def address(self) -> tuple[str, int]:
-        host, _, port = self.listen.rpartition(":")
-        if not (host and port.isascii() and port.isdecimal() and int(port) < 65_536):
-            raise PermanentError(
-                "invalid_request", f"Cannot listen on {quoted(self.listen)}. Give HOST:PORT."
-            )
-        return host.removeprefix("[").removesuffix("]"), int(port)
+        return address_in(self.listen)
+
+
+def address_in(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isascii() and port.isdecimal() and int(port) < 65_536):
+        raise PermanentError("invalid_request", f"Cannot listen on {quoted(listen)}. Give HOST:PORT.")
+    return host.removeprefix("[").removesuffix("]"), int(port)
 
 
 def load_settings(file: Path | None, overrides: Mapping[str, Any]) -> Settings:

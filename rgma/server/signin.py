@@ -38,7 +38,7 @@ class SignIn:
         self.watch = Watch(clock)
         self._owner_digest, self._join_digest = digest_of(owner_token), digest_of(trust.secret)
         self._is_open = not settings.auth  # Every caller is then the owner, and any node may join.
-        self._takes_certificates = bool(settings.client_ca)
+        self._client_ca, self._voms_dir = settings.client_ca, settings.voms_dir
         self._admins = frozenset(settings.admins)
         self._by_connection: WeakKeyDictionary[object, Credential] = WeakKeyDictionary()
         self._issuers: Issuers | None = None
@@ -83,7 +83,7 @@ class SignIn:
             uid = unix.peer_uid(plain)
             credential = _OWNER if uid == os.geteuid() else await asyncio.to_thread(unix.local_user, uid)
         else:
-            other = "Present a client certificate, or send" if self._takes_certificates else "Send"
+            other = "Present a client certificate, or send" if self._client_ca else "Send"
             raise unauthenticated(f"{other} Authorization: Bearer TOKEN. {_HOW_TO_GET_ONE}.")
         self._by_connection[task] = credential
         return credential
@@ -91,8 +91,9 @@ class SignIn:
     @cached_property
     def _holders(self) -> "Holders":
         from rgma.server.distinguished import Holders
+        from rgma.server.voms import Voms
 
-        return Holders()
+        return Holders(Voms(self._voms_dir, self._client_ca))
 
 
 def _bearer(request: web.BaseRequest) -> str | None:

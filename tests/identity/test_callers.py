@@ -37,7 +37,7 @@ PEM = serialization.Encoding.PEM
 
 
 class Certificate:
-    def __init__(self, subject, issuer=None, *, policy=None, seconds=3600):
+    def __init__(self, subject, issuer=None, *, policy=None, seconds=3600, more=()):
         self.key, self.subject = ec.generate_private_key(ec.SECP256R1()), subject
         now, signer = datetime.now(UTC), issuer or self
         builder = x509.CertificateBuilder(
@@ -50,6 +50,8 @@ class Certificate:
         if policy:
             oid = x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14")
             builder = builder.add_extension(x509.UnrecognizedExtension(oid, bytes.fromhex(policy)), True)
+        for extension in more:
+            builder = builder.add_extension(extension, critical=False)
         self.chain = builder.sign(signer.key, hashes.SHA256()).public_bytes(PEM) + (
             issuer.chain if policy else b""
         )
@@ -219,6 +221,14 @@ def test_a_jwt_gives_a_name_and_groups_and_keys_are_fetched_when_new(grid, issue
 def test_a_bad_jwt_is_refused_with_its_cause(grid, issuer, change, cause):
     answer = caller(grid, token=issuer.token(**change))
     assert answer.startswith("401") and cause in answer
+
+
+def test_a_jwts_scopes_for_rgma_limit_it(grid, issuer):
+    assert caller(grid, token=issuer.token(scope="openid storage.read:/"))["scopes"] is None
+    reader = issuer.token(sub="admin", scope="openid rgma.select")
+    assert caller(grid, token=reader)["scopes"] == ["SELECT"]
+    assert grid.post("CREATE SCHEMA s", headers={"Authorization": f"Bearer {reader}"}).status == 403
+    assert "no scope 'rgma.read'" in caller(grid, token=issuer.token(scope="rgma.read"))
 
 
 def test_an_issuer_without_keys_is_a_temporary_failure(grid, issuer):

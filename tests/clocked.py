@@ -1,12 +1,14 @@
 """Nodes on threads of the test's own process, which start at once and whose clock the test moves."""
 
 import asyncio
+import os
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from threading import Thread
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from harness import JOIN_TOKEN, Http
+from harness import JOIN_TOKEN, Http, worker_token
 from msgspec.structs import replace
 
 from rgma.client.local import join_token_path
@@ -34,15 +36,16 @@ class ManualClock:
 class NodeThread(Http):
     """It keeps its loopback port over restarts."""
 
-    def __init__(self, data, clock, name="ral", **settings):
-        self.data, self.clock = data, clock
+    def __init__(self, data, clock, name="ral", worker_token=None, **settings):
+        self.data, self.clock, self.worker_token = data, clock, worker_token
         self.settings = Settings(str(data), name=name, **settings)
         self.url = "http://127.0.0.1:0"
         self._running = ExitStack()
 
     def start(self):
         self.data.mkdir(exist_ok=True)
-        join_token_path(self.data).write_text(JOIN_TOKEN)
+        if self.worker_token is None:
+            join_token_path(self.data).write_text(JOIN_TOKEN)
         with ExitStack() as stack:
             loop = asyncio.new_event_loop()
             stack.callback(loop.close)
@@ -54,7 +57,9 @@ class NodeThread(Http):
                 return asyncio.run_coroutine_threadsafe(coroutine, loop).result(60)
 
             running = running_node(replace(self.settings, listen=urlsplit(self.url).netloc), self.clock)
-            self.url = wait(running.__aenter__()).url
+            with patch.dict(os.environ, RGMA_JOIN_TOKEN=self.worker_token or ""):
+                node = wait(running.__aenter__())
+            self.url, self.engine, self.wait = node.url, node.engine, wait
             stack.callback(lambda: wait(running.__aexit__(None, None, None)))
             self.token = (self.data / "owner.token").read_text().strip()
             self._running = stack.pop_all()
@@ -83,6 +88,11 @@ class ClockedFederation(ExitStack):
             self.folder / name, self.clock, name, join=parent and parent.url, limits=Limits(**limits)
         )
         self.nodes[name] = self.enter_context(node)
+        return node
+
+    def add_worker(self, name, site, folder=None):
+        node = NodeThread(self.folder / (folder or name), self.clock, name, worker_token(site), join=site.url)
+        self.nodes[folder or name] = self.enter_context(node)
         return node
 
     def of(self, *names):

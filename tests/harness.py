@@ -98,6 +98,10 @@ class Http:
         return {"Rgma-Producer": id}
 
 
+def worker_token(site):
+    return (site.data / "worker.token").read_text().strip()
+
+
 @contextmanager
 def stopped(*nodes):
     for node in nodes:
@@ -192,11 +196,11 @@ class Federation(ExitStack):
         super().__init__()
         self.folder, self.nodes = Path(folder), {}
 
-    def add(self, name, *arguments, parent=None, config=None, environment=None):
+    def add(self, name, *arguments, parent=None, config=None, environment=None, worker=False):
         environment = dict(environment or {})
         if parent := parent or next(iter(self.nodes.values()), None):
             arguments = (*arguments, "--join", parent.url)
-        environment.setdefault("RGMA_JOIN_TOKEN", JOIN_TOKEN)
+        environment.setdefault("RGMA_JOIN_TOKEN", worker_token(parent) if worker else JOIN_TOKEN)
         node = NodeProcess(
             self.folder / name, "--name", name, *arguments, config=config, environment=environment
         )

@@ -14,7 +14,9 @@ from rgma.archiver.shipping import Delivery
 from rgma.archiver.supply import TAKE, Copied, Piece, Stretch, Take, in_history
 from rgma.catalog.directory import Cover, State, log_id
 from rgma.catalog.membership import Membership
+from rgma.catalog.replication import stale
 from rgma.catalog.schema import Archive
+from rgma.consumer.provenance import DisbelievedError, disbelieved
 from rgma.model import spans
 from rgma.model.errors import RgmaError
 from rgma.model.hidden import ORIGIN_LOG, ORIGIN_POSITION, log_number
@@ -96,14 +98,21 @@ class Archiver:
                 await self._settle()
                 await self._follow(archive, node, log)
             except RgmaError as error:
-                if error.code not in (complaint, "unavailable", "stale"):
+                code = "disbelieved" if isinstance(error, DisbelievedError) else error.code
+                if code not in (complaint, "unavailable", "stale"):
                     name = self._membership.catalog.directory.nodes[node].name
                     logger.warning("Archive %s cannot take rows from %s: %s", archive.name, name, error)
-                complaint = error.code
+                complaint = code
             await asyncio.sleep(_FULL_SECONDS if complaint == "disk_full" else _RETRY_SECONDS)
 
     async def _follow(self, archive: Archive, node: str, log: str) -> None:
         intake, membership = self._intake, self._membership
+        source = membership.catalog.directory.nodes[node]
+
+        def checked(rows: Copied) -> Chunk:
+            if (table := membership.catalog.schema.by_id.get(archive.table_id)) is None:
+                raise stale("The archive")
+            return rows.chunk_from(source, table)
 
         def stored() -> int:
             return (
@@ -113,16 +122,30 @@ class Archiver:
             )
 
         async def take(position: int, *, is_behind: bool) -> tuple[Stretch, Segment | None]:
-            request = Take(membership.catalog.schema_revision, archive.id, position, stored(), is_behind)
+            request = Take(
+                membership.catalog.schema_revision,
+                archive.id,
+                position,
+                stored(),
+                is_behind,
+                not source.is_worker,
+            )
             with closing(Delivery(intake.log.folder)) as delivery:
 
                 async def receive(piece: Piece) -> None:
                     if isinstance(piece, Copied):
-                        await intake.commit(*await self._staged(piece.chunk()), {})
+                        await intake.commit(*await self._staged(checked(piece)), {})
+                    elif source.is_worker:
+                        raise disbelieved("a file")
                     else:
                         await asyncio.to_thread(delivery.write, piece)
 
                 stretch = await membership.call(node, TAKE, request, receive)
+                if source.is_worker:
+                    if stretch.file or stretch.covers.keys() - {log}:
+                        raise disbelieved("a file, or news of another node's log")
+                    if stretch.rows:
+                        await asyncio.to_thread(checked, stretch.rows)
                 file = await asyncio.to_thread(delivery.segment, stretch.file) if stretch.file else None
                 return stretch, file
 

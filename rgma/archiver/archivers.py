@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 
 from rgma.archiver.archive import Archiver
 from rgma.archiver.intake import Intake
-from rgma.archiver.reducing import REDUCE, Reducing
+from rgma.archiver.reducing import REDUCE, UNREDUCED, Reducing
 from rgma.archiver.rollup import Roller
 from rgma.archiver.supply import TAKE, Supply
 from rgma.catalog.directory import LogReport, Report
@@ -30,7 +30,9 @@ class Archivers:
         self._stopping: set[asyncio.Task[None]] = set()
         self._turns = asyncio.Semaphore(_LARGE_TRANSFERS)
         membership.network.serve(TAKE, Supply(membership.replication, store, self._intakes).take)
-        membership.network.serve(REDUCE, Reducing(federation, store).reduce)
+        reducing = Reducing(federation, store)
+        membership.network.serve(REDUCE, reducing.reduce)
+        membership.network.serve(UNREDUCED, reducing.unreduced)
 
     def start(self) -> None:
         self._membership.catalog.watchers.add(self.refresh)

@@ -9,7 +9,7 @@ from itertools import chain, count
 import pyarrow as pa
 
 from rgma.archiver.intake import Intake
-from rgma.archiver.reducing import REDUCE, Reduce
+from rgma.archiver.reducing import REDUCE, UNREDUCED, Reduce
 from rgma.bulk.types import arrow_type
 from rgma.catalog.access import UNLIMITED, Rights
 from rgma.catalog.directory import Cover, Node, State, log_id
@@ -18,11 +18,11 @@ from rgma.catalog.schema import Rollup, View
 from rgma.consumer.federation import Federation
 from rgma.consumer.recall import Recall
 from rgma.consumer.routes import spread
-from rgma.consumer.snapshot import Snapshot
+from rgma.consumer.snapshot import Snapshot, of_chunks
 from rgma.consumer.spool import Spool
 from rgma.consumer.terms import Terms
 from rgma.mediator.guards import rights_within
-from rgma.mediator.plan import Mode
+from rgma.mediator.plan import Mode, Plan
 from rgma.mediator.simple import stored_by_name
 from rgma.model import spans
 from rgma.model.errors import MissingError, PermanentError, RgmaError, TemporaryError
@@ -149,24 +149,39 @@ class Roller:
         """All that it has now. The last request only says so, so that it need not keep them."""
         goal = None
         while True:
-            position, spool = spans.end_of(self._cover(node).spans), Spool(self._federation.spools)
-            last, cover = await self._membership.call(
-                node.id,
-                REDUCE,
-                Reduce(self._catalog.schema_revision, self._rollup.states, position),
-                spool.add,
-                BRIEF_PATIENCE,
-            )
-            if last:
-                await spool.add(last)
+            position = spans.end_of(self._cover(node).spans)
+            states, cover = await self._states_from(node, position)
             [(first, reached)], expired = cover.spans, []
             if first > position and self._catalog.schema.archives_of(self._table):
                 expired, first = await recall.query(self._rollup.partial, position, first), position
             await self._commit(
-                node, chain(expired, spool), Cover(((first, reached),), cover.source_end, cover.heard)
+                node, chain(expired, states), Cover(((first, reached),), cover.source_end, cover.heard)
             )
             if reached == position or position >= (goal := goal or cover.source_end):
                 return
+
+    async def _states_from(self, node: Node, position: int) -> tuple[Iterable[pa.RecordBatch], Cover]:
+        request = Reduce(self._catalog.schema_revision, self._rollup.states, position)
+        if node.is_worker:
+            route = await self._federation.routes.route(self._rollup.partial, self._rights, Mode.HISTORY)
+            if any(source.share and source.share.asks_origin for source in (await spread(route)).sources):
+                return await self._reduced_here(node, request, route.plan)
+        spool = Spool(self._federation.spools)
+        last, cover = await self._membership.call(node.id, REDUCE, request, spool.add, BRIEF_PATIENCE)
+        if last:
+            await spool.add(last)
+        return spool, cover
+
+    async def _reduced_here(
+        self, worker: Node, request: Reduce, plan: Plan
+    ) -> tuple[Iterable[pa.RecordBatch], Cover]:
+        rows, cover = await self._membership.call(worker.id, UNREDUCED, request, patience=BRIEF_PATIENCE)
+        if rows is None:
+            return [], cover
+        chunk = await asyncio.to_thread(rows.chunk_from, worker, self._table)
+        async with self._federation.queries.execution(patient=True) as execution:
+            states = await execution.call(execution.start, plan, (), [of_chunks(plan.sources[0], [chunk])])
+            return await execution.call(list, states.batches), cover
 
     async def _do_without(self, node: Node, recall: Recall, reason: str) -> Gaps:
         cover = self._cover(node)

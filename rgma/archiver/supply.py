@@ -14,9 +14,10 @@ from rgma.archiver.intake import Intake
 from rgma.archiver.shipping import is_shippable, send_file
 from rgma.bulk.ipc import from_ipc, to_ipc
 from rgma.bulk.types import arrow_type
-from rgma.catalog.directory import Cover
+from rgma.catalog.directory import Cover, Node
 from rgma.catalog.keyvalue import Revision
 from rgma.catalog.replication import Replication, stale
+from rgma.consumer.provenance import checked_chunk
 from rgma.language.mask import mask
 from rgma.model import spans
 from rgma.model.errors import PermanentError
@@ -31,6 +32,7 @@ from rgma.model.hidden import (
     log_named,
 )
 from rgma.model.predicate import ALWAYS, Predicate, columns_of
+from rgma.model.table import Table
 from rgma.peer.network import Caller, Operation
 from rgma.store.chunk import Chunk, concat
 from rgma.store.log import Log
@@ -51,6 +53,7 @@ class Take(msgspec.Struct, frozen=True):
     position: int
     stored: int  # The archive has the rows below this on its disk, so they may expire here.
     is_behind: bool  # It takes a large stretch, or a file.
+    takes_files: bool  # Not from a worker, whose rows it must check.
 
 
 class Copied(msgspec.Struct, frozen=True):
@@ -61,6 +64,9 @@ class Copied(msgspec.Struct, frozen=True):
 
     def chunk(self) -> Chunk:
         return Chunk(from_ipc(self.rows), self.constants)
+
+    def chunk_from(self, source: Node, table: Table) -> Chunk:
+        return checked_chunk(self.rows, self.constants, source, table) if source.is_worker else self.chunk()
 
 
 class Stretch(msgspec.Struct, frozen=True):
@@ -110,7 +116,7 @@ class Supply:
         upstream = dict(self.intakes[archive.upstream].covers) if archive.upstream else None
 
         files = (part for part in parts if part.extent.first >= position and is_shippable(part))
-        file = next(files, None) if predicate == ALWAYS and upstream is None else None
+        file = next(files, None) if take.takes_files and predicate == ALWAYS and upstream is None else None
         if isinstance(file, Segment) and file is parts[0] and take.is_behind:
             await send_file(file, caller.send)
             covers = {log.id: Cover(((position, file.extent.end),), end, now)}
@@ -127,7 +133,7 @@ class Supply:
                 )
             else:
                 covers, lowest = _covered_upstream(chunk, upstream, is_all=reached == end)
-            return Stretch(_copied(chunk, predicate, types), None, position, reached, end, covers, lowest)
+            return Stretch(copy_of(chunk, predicate, types), None, position, reached, end, covers, lowest)
 
         return await asyncio.to_thread(read) if parts else read()
 
@@ -157,7 +163,7 @@ async def _send_outlived(
             flagged = Chunk(
                 chunk.only(types.keys() - {OUTLIVED.slot}).batch, {**chunk.constants, OUTLIVED.slot: True}
             )
-            if copied := _copied(flagged, predicate, types):
+            if copied := copy_of(flagged, predicate, types):
                 yield copied
 
     copies = outlived((await stored.latest.current()).parts)
@@ -165,7 +171,7 @@ async def _send_outlived(
         await caller.send(copied)
 
 
-def _copied(chunk: Chunk, predicate: Predicate, types: Types) -> Copied | None:
+def copy_of(chunk: Chunk, predicate: Predicate, types: Types) -> Copied | None:
     if predicate != ALWAYS and len(chunk):
         chunk = chunk.take(np.flatnonzero(mask(predicate, chunk.column, len(chunk))))
     if not len(chunk):

@@ -13,11 +13,12 @@ import msgspec
 from rgma.catalog.directory import Directory, Holding, Node
 from rgma.catalog.keyvalue import EMPTY, Delta, Entry, KeyValue, Revision
 from rgma.catalog.schema import Archive, Index, Rule, Schema, Vdb, View
+from rgma.model.errors import PermanentError
 from rgma.model.table import DEFAULT_VDB, Table
 
 Changes = dict[str, bytes | None]  # None deletes a key.
 
-_SECTIONS: dict[str, Any] = {
+SECTIONS: dict[str, Any] = {
     "vdbs": Vdb,
     "tables": Table,
     "views": View,
@@ -32,6 +33,7 @@ class Catalog:
         tables = {table.name.folded: table for table in built_in}
         vdbs = {table.name.vdb: Vdb(table.name.vdb, built_in=True) for table in tables.values()}
         self.schema = Schema({DEFAULT_VDB: Vdb(DEFAULT_VDB), **vdbs}, tables, {}, {}, {}, {})
+        self._built_in = self.schema
         self.directory = Directory()
         self.dropped: set[str] = set()  # The ids of all tables and archives that were ever dropped.
         self.revision = self.schema_revision = EMPTY
@@ -53,8 +55,13 @@ class Catalog:
         """Whether nothing would be lost by taking another catalog in its place."""
         return self.schema_revision == EMPTY and len(self.directory.nodes) <= 1
 
+    @property
+    def identity(self) -> int:
+        """The same for all copies, whatever has become of them since. 0 while this one is empty."""
+        return self._tags[:2][-1]
+
     def has_passed(self, revision: Revision) -> bool:
-        return revision.number < len(self._tags) and self._tags[revision.number] == revision.tag
+        return 0 <= revision.number < len(self._tags) and self._tags[revision.number] == revision.tag
 
     async def since(self, base: Revision) -> Delta:
         if base == self.revision:
@@ -70,12 +77,35 @@ class Catalog:
         """Take in another copy's changes, if they continue this one or this one is blank."""
 
         def if_new() -> Delta | None:
-            continues = self.revision == delta.base or self.revision in delta.revisions
             is_newer = delta.base.number + len(delta.tags) > self.revision.number
-            return delta if (is_newer if continues else delta.base == EMPTY and self.is_blank) else None
+            return (
+                delta
+                if (is_newer if self._continues(delta) else delta.base == EMPTY and self.is_blank)
+                else None
+            )
 
         if delta.tags:
             await asyncio.shield(self._store(if_new))
+
+    def _continues(self, delta: Delta) -> bool:
+        return self.revision == delta.base or self.revision in delta.revisions
+
+    async def start_over(self, whole: Delta) -> None:
+        """Take another copy in place of this one, if the rows that are stored here still fit it."""
+
+        def if_it_fits() -> Delta:
+            tables = self._schema_after(whole).by_id
+            for id, table in tables.items():
+                own = self.schema.by_id.get(id, table)
+                if id in self.dropped or (own.columns, own.slots_used) != (table.columns, table.slots_used):
+                    raise PermanentError(
+                        "conflict",
+                        f"The catalog has been restored, and its table {table.name} is not as this node "
+                        "last knew it. Give another --data.",
+                    )
+            return whole
+
+        await asyncio.shield(self._store(if_it_fits))
 
     async def write(self, changes: Callable[[], Changes]) -> None:
         """Make a revision. Only the keeper may. Nothing else changes the catalog once `changes` is called."""
@@ -99,20 +129,21 @@ class Catalog:
 
     def _schema_after(self, delta: Delta) -> Schema:
         sections: dict[str, Any] = {}
+        before = self._built_in if delta.base == EMPTY and not self._continues(delta) else self.schema
         for key, revision, value in delta.entries:
             section, _, name = key.partition("/")
-            if section in _SECTIONS and (revision > self.revision.number or self.schema_revision == EMPTY):
+            if section in SECTIONS and (revision > self.revision.number or before is self._built_in):
                 if section not in sections:
-                    sections[section] = dict(getattr(self.schema, section))
+                    sections[section] = dict(getattr(before, section))
                 if value is None:
                     sections[section].pop(name, None)
                 else:
-                    sections[section][name] = msgspec.json.decode(value, type=_SECTIONS[section])
-        return replace(self.schema, **sections) if sections else self.schema
+                    sections[section][name] = msgspec.json.decode(value, type=SECTIONS[section])
+        return replace(before, **sections) if sections else before
 
     def _adopt(self, delta: Delta, schema: Schema) -> None:
         if delta.base == EMPTY:
-            self.directory = Directory()
+            self.directory, self.schema_revision = Directory(), EMPTY
         self.schema = schema
         self._tags[delta.base.number + 1 :] = delta.tags
         self.revision = Revision(len(self._tags) - 1, self._tags[-1])
@@ -125,12 +156,12 @@ class Catalog:
                     self.directory.set_holding(table, node, holding)
                 case ["dropped", id]:
                     self.dropped.add(id)
-                case [section, *_] if section in _SECTIONS:
+                case [section, *_] if section in SECTIONS:
                     self.schema_revision = max(self.schema_revision, Revision(revision, self._tags[revision]))
 
     def changes_to(self, schema: Schema) -> Changes:
         changes: Changes = {}
-        for section in _SECTIONS:
+        for section in SECTIONS:
             old: Mapping[str, object] = getattr(self.schema, section)
             new: Mapping[str, object] = getattr(schema, section)
             changes |= {f"{section}/{name}": None for name in old.keys() - new.keys()}

@@ -65,6 +65,12 @@ class Node(msgspec.Struct, frozen=True):
     last_seen: int | None = None  # These two are set once it is not up.
     report: Report | None = None
     is_barred: bool = False  # Rows of it were erased while it was forgotten.
+    is_worker: bool = False  # It is trusted with nothing but its own rows.
+    key: str | None = None  # The digest of its credential.
+
+    @property
+    def is_member(self) -> bool:
+        return self.state in (State.UP, State.AWAY)
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -200,7 +206,7 @@ class Directory:
         return [self.nodes[node] for node, holding in holdings.items() if holding.stored is not None]
 
     def members(self) -> Iterator[Node]:
-        return (node for node in self.nodes.values() if node.state in (State.UP, State.AWAY))
+        return (node for node in self.nodes.values() if node.is_member)
 
     def lineage(self, id: str | None) -> list[Node]:
         """A node, its parent, and so on up."""

@@ -7,8 +7,9 @@ from functools import reduce
 from msgspec.structs import replace
 
 from rgma.catalog.catalog import holding_change
-from rgma.catalog.directory import Claim, Holding
-from rgma.catalog.replication import Replication
+from rgma.catalog.directory import Claim, Holding, Node
+from rgma.catalog.replication import HOLD, Replication
+from rgma.catalog.workers import narrowed, rows_open_to
 from rgma.model.overlap import either, implies
 from rgma.model.predicate import ALWAYS, NEVER, Or, Predicate, from_json, to_json
 from rgma.model.table import Table
@@ -17,7 +18,7 @@ _MOST_ALTERNATIVES = 64  # Past this, comparing predicates would cost more than 
 
 
 class Holdings:
-    def __init__(self, replication: Replication, node: str) -> None:
+    def __init__(self, replication: Replication, node: Node) -> None:
         self._replication = replication
         self._node = node
         self._lock = asyncio.Lock()
@@ -25,7 +26,7 @@ class Holdings:
         self._whole: set[str] = set()  # The tables whose holding admits any row.
 
     def _current(self, table: str) -> Holding:
-        return self._replication.catalog.directory.holdings.get(table, {}).get(self._node) or Holding()
+        return self._replication.catalog.directory.holdings.get(table, {}).get(self._node.id) or Holding()
 
     def _stored(self, table: Table) -> Predicate:
         tree = self._current(table.id).stored
@@ -36,6 +37,7 @@ class Holdings:
 
     async def widen(self, table: Table, predicate: Predicate) -> None:
         """Make the holding admit these rows too. Writers that wait together share one change."""
+        predicate = narrowed(predicate, self._node, table)
         if self._current(table.id).stored is None or not implies(predicate, self._stored(table)):
             self._wanted.setdefault(table.id, []).append(predicate)
             async with self._lock:
@@ -45,7 +47,7 @@ class Holdings:
                 if news:
                     stored = to_json(_union([held, *news]), by_slot=True)
                     await self._change(table.id, replace(self._current(table.id), stored=stored))
-        if self._stored(table) == ALWAYS:
+        if implies(rows_open_to(self._node, table), self._stored(table)):
             self._whole.add(table.id)
 
     async def set_on_demand(self, table: str, predicates: Callable[[], list[Predicate]]) -> None:
@@ -61,7 +63,11 @@ class Holdings:
 
     async def _change(self, table: str, holding: Holding) -> None:
         # After a lost reply the keeper's holding may be wider than this copy's, but no row rests on that.
-        await self._replication.commit(holding_change(table, self._node, holding))
+        replication, catalog = self._replication, self._replication.catalog
+        if self._node.is_worker:
+            await catalog.apply(await replication.call_site(HOLD, (table, holding, catalog.revision)))
+        else:
+            await replication.commit(holding_change(table, self._node.id, holding))
 
 
 def _union(predicates: list[Predicate]) -> Predicate:

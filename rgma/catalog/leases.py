@@ -17,6 +17,7 @@ from rgma.peer.link import absent
 from rgma.peer.network import Caller, Network, Operation
 
 LEASE_SECONDS = 10
+_SOUNDING_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -25,11 +26,14 @@ class Heartbeat(msgspec.Struct, frozen=True):
     node: Node
     report: Report
     known: Revision
+    is_last: bool = False  # The node is stopping.
 
 
 HEARTBEAT = Operation[Heartbeat, None, tuple[Revision, Report]](
     "heartbeat", Heartbeat, None, tuple[Revision, Report]
 )
+# A site asks that a worker become a member.
+ENROL = Operation[Node, None, None]("enrol worker", Node, None, None)
 # What a node has now, of the tables and archives with these ids.
 SURVEY = Operation[list[str], None, Report]("survey", list[str], None, Report)
 # What these nodes last told the keeper.
@@ -44,6 +48,8 @@ class Leases:
         self._report = report
         self._reports: dict[str, Report] = {}
         self._silence: dict[str, int] = {}  # In ticks, so that a keeper that was frozen blames nobody.
+        self._stopped: set[str] = set()  # The nodes whose last heartbeat said so.
+        network.serve(ENROL, self._on_enrol)
         network.serve(HEARTBEAT, self._on_heartbeat)
         network.serve(LAST_REPORTS, self._on_last_reports)
 
@@ -74,30 +80,76 @@ class Leases:
         if not self._catalog.has_passed(beat.known):
             raise absent("it has an older or another catalog")
         if (known := self._catalog.directory.nodes.get(node.id)) != node:
-            if known and known.is_barred:
-                raise PermanentError(
-                    "conflict",
-                    f"{known.name} was forgotten, and its folder has rows that have since been erased. "
-                    "Give another --data.",
-                )
+            _check_not_barred(known)
             for rival in self._rivals(node):
-                with suppress(TemporaryError):
-                    await self._network.call(rival.id, SURVEY, [], patience=BRIEF_PATIENCE)
-                    raise PermanentError(
-                        "conflict", f"A running node is already called {rival.name}. Give another --name."
-                    )
+                await self._check_silent(rival)
             self._silence[node.id] = 0
-            await self.admit(node)
+            await self._catalog.write(lambda: self._return_of(node))
         self._reports[node.id], self._silence[node.id] = beat.report, 0
+        (self._stopped.add if beat.is_last else self._stopped.discard)(node.id)
         own = self._report()
         ends = {id: LogReport(log.start, log.end) for id, log in own.logs.items()}
         return self._catalog.revision, Report(own.time, ends)
 
+    def _return_of(self, node: Node) -> Changes:
+        """Only enrolment makes a worker a member. Its site may not yet know that it has ceased to be one."""
+        known = self._catalog.directory.nodes.get(node.id)
+        is_enrolled = known and known.is_member and (known.is_worker, known.key) == (node.is_worker, node.key)
+        if (node.is_worker or (known and known.is_worker)) and not is_enrolled:
+            raise PermanentError("forbidden", f"Worker {node.name} has been forgotten or replaced.")
+        return self._admission(node)
+
+    async def _check_silent(self, rival: Node) -> None:
+        with suppress(TemporaryError):
+            await self._network.call(rival.id, SURVEY, [], patience=BRIEF_PATIENCE)
+            raise _name_in_use(rival)
+
+    async def _on_enrol(self, worker: Node, _: Caller[None]) -> None:
+        """A worker that is out of reach may be only between two links, so its lease must run out too."""
+        self._check_may_enrol(worker)
+        for rival in self._rivals(worker):
+            await self._check_silent(rival)
+            while self._has_lease(rival.id):
+                await asyncio.sleep(_SOUNDING_SECONDS)
+                await self._check_silent(rival)
+
+        def admission() -> Changes:
+            self._check_may_enrol(worker)
+            for rival in self._rivals(worker):
+                if self._has_lease(rival.id):
+                    raise _name_in_use(rival)
+            self._silence[worker.id] = 0
+            self._stopped.discard(worker.id)
+            return self._admission(worker)
+
+        await self._catalog.write(admission)
+
+    def _has_lease(self, node: str) -> bool:
+        return self._catalog.directory.nodes[node].state is State.UP and node not in self._stopped
+
+    def _check_may_enrol(self, worker: Node) -> None:
+        nodes = self._catalog.directory.nodes
+        if known := nodes.get(worker.id):
+            _check_not_barred(known)
+            if not known.is_worker or known.name != worker.name or known.is_member or known.key == worker.key:
+                raise PermanentError(
+                    "conflict",
+                    f"This folder has already joined as {known.name}, with another credential or role. "
+                    "Give another --data, or have that node forgotten.",
+                )
+        for other in nodes.values():
+            is_trusted = not other.is_worker and other.state is not State.FORGOTTEN
+            if is_trusted and other.name.lower() == worker.name.lower():
+                raise PermanentError(
+                    "conflict", f"A trusted node is already called {other.name}. Give another --name."
+                )
+
     async def hear_from_all(self) -> None:
-        """Until each member has reported, and so has given any newer copy that it had, or has lapsed."""
+        """Until each trusted member has lapsed, or has reported and so given any newer copy that it had."""
         while any(
             node.state is State.UP and node.id not in self._reports and node.id != self._me.id
             for node in self._catalog.directory.members()
+            if not node.is_worker
         ):
             await asyncio.sleep(0.05)
 
@@ -121,3 +173,16 @@ class Leases:
             if is_silent and node.state is State.UP and node.id != self._me.id:
                 changes = node_change(self._absent(node, State.AWAY)) | changes
         return changes
+
+
+def _check_not_barred(known: Node | None) -> None:
+    if known and known.is_barred:
+        raise PermanentError(
+            "conflict",
+            f"{known.name} was forgotten, and its folder has rows that have since been erased. "
+            "Give another --data.",
+        )
+
+
+def _name_in_use(rival: Node) -> PermanentError:
+    return PermanentError("conflict", f"A running node is already called {rival.name}. Give another --name.")

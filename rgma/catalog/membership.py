@@ -17,6 +17,7 @@ from rgma.catalog.directory import Node, Report, State
 from rgma.catalog.keyvalue import Revision
 from rgma.catalog.leases import HEARTBEAT, LAST_REPORTS, SURVEY, Heartbeat, Leases
 from rgma.catalog.replication import BRIEF_PATIENCE, Replication
+from rgma.catalog.workers import WORKER_BEAT, Workers
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.peer.link import PATIENCE, Link, RefusedError, absent
@@ -29,7 +30,9 @@ _PATIENCE_WHEN_AWAY = 1.0
 logger = logging.getLogger(__name__)
 
 # A child gives its revision and its run, and learns the address that its parent sees it at.
-_ADOPT = Operation[tuple[Revision, str], None, str]("adopt", tuple[Revision, str], None, str)
+_ADOPT = Operation[tuple[Revision, str], None, str](
+    "adopt", tuple[Revision, str], None, str, for_workers=True
+)
 # Tells one start of a node from another.
 _RUN = Operation[None, None, str]("run", None, None, str)
 
@@ -62,7 +65,10 @@ class Membership:
         self.me = identity.node
         self.catalog = catalog
         self.network = network = Network(self.me.id, dial, self._next_hop)
-        self.replication = Replication(catalog, network, is_keeper=identity.join is None)
+        self.replication = Replication(
+            catalog, network, is_keeper=identity.join is None, is_worker=self.me.is_worker
+        )
+        self.workers = Workers(self.replication, network, clock, self._beat_for)
         self._identity = identity
         self._clock = clock
         self._report = report
@@ -104,6 +110,12 @@ class Membership:
     async def start(self) -> None:
         """A node that has joined before starts even while its parent is away."""
         known = self.catalog.directory.nodes.get(self.me.id)
+        if known and known.is_worker != self.me.is_worker and not self.catalog.is_blank:
+            raise PermanentError(
+                "conflict",
+                "This folder is a trusted node's, and the join token is for workers. Give the one that "
+                "`rgma token join --trusted` prints, or another --data.",
+            )
         if self._leases:
             await self._leases.admit(self.me)
             self.catalog.watchers.add(self._reclaim)
@@ -131,7 +143,7 @@ class Membership:
             await asyncio.wait([self._task])
         if self._parent:
             with suppress(RgmaError):  # The last report tells whether archives have everything.
-                await self._beat(_PATIENCE_WHEN_AWAY)
+                await self._beat(_PATIENCE_WHEN_AWAY, is_last=True)
         self._parent = None
         await self.network.close()
 
@@ -176,14 +188,23 @@ class Membership:
             self.me = replace(self.me, url=f"{self._identity.scheme}://{host}:{port}")
         self._parent = self.network.links[parent] = link
 
-    async def _beat(self, patience: float) -> None:
-        keeper = self.replication.keeper
-        beat = Heartbeat(self.me, self._report(None), self.catalog.revision)
-        revision, report = await self.network.call(keeper, HEARTBEAT, beat, patience=patience)
+    async def _beat(self, patience: float, *, is_last: bool = False) -> None:
+        _, self._keepers_report = await self._beat_for(self.me, self._report(None), is_last, patience)
+        self._clock.compare(self._keepers_report.time)
+
+    async def _beat_for(
+        self, node: Node, report: Report, is_last: bool, patience: float = PATIENCE
+    ) -> tuple[Revision, Report]:
+        """For this node, or for one of its workers."""
+        keeper, beat = self.replication.keeper, Heartbeat(node, report, self.catalog.revision, is_last)
+        revision, report = await (
+            self.replication.call_site(WORKER_BEAT, beat, patience=patience)
+            if self.me.is_worker
+            else self.network.call(keeper, HEARTBEAT, beat, patience=patience)
+        )
         if not self.catalog.has_passed(revision):
             await self.replication.catch_up(keeper, patience)
-        self._keepers_report = report
-        self._clock.compare(report.time)
+        return revision, report
 
     async def _stay_joined(self) -> None:
         """A node that can dial the keeper keeps its lease even while its parent is away."""

@@ -1,20 +1,23 @@
 """Keeps every node's copy of the catalog current, and takes changes to its keeper.
 
-A parent pushes each change to its children. A query does not rely on that, and asks the keeper.
+A parent pushes each change to its children. A query does not rely on that, and asks the keeper. A worker
+has an excerpt from its site, and nothing is ever taken from a worker's.
 """
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import msgspec
 
 from rgma.catalog.catalog import Catalog, Changes
-from rgma.catalog.directory import State
+from rgma.catalog.directory import Holding, State
+from rgma.catalog.excerpts import excerpt
 from rgma.catalog.keyvalue import EMPTY, Delta, Revision
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.peer.link import PATIENCE, Link, absent
-from rgma.peer.network import Caller, Network, Operation
+from rgma.peer.network import Caller, Network, Operation, Part, Reply, Request, no_parts
 
 BRIEF_PATIENCE = 2.0
 
@@ -31,10 +34,14 @@ class _Commit(msgspec.Struct, frozen=True):
 
 
 _PULL = Operation[Revision, None, tuple[Delta | None, Copy]](
-    "catalog.pull", Revision, None, tuple[Delta | None, Copy]
+    "catalog.pull", Revision, None, tuple[Delta | None, Copy], for_workers=True
 )
 _PUSH = Operation[Delta, None, Revision]("catalog.push", Delta, None, Revision)
 _COMMIT = Operation[_Commit, None, Delta]("catalog.commit", _Commit, None, Delta)
+# A worker's only change: a table's id, its own holding of that, and the revision of its catalog.
+HOLD = Operation[tuple[str, Holding, Revision], None, Delta](
+    "worker holding", tuple[str, Holding, Revision], None, Delta, for_workers=True
+)
 
 
 def stale(what: str) -> TemporaryError:
@@ -43,9 +50,11 @@ def stale(what: str) -> TemporaryError:
 
 
 class Replication:
-    def __init__(self, catalog: Catalog, network: Network, *, is_keeper: bool) -> None:
+    def __init__(self, catalog: Catalog, network: Network, *, is_keeper: bool, is_worker: bool) -> None:
         self.catalog = catalog
         self.is_keeper = is_keeper
+        self._is_worker = is_worker
+        self._site: Link | None = None
         self._network = network
         self._children: dict[Link, Revision] = {}
         self._pushing: dict[Link, asyncio.Task[None]] = {}
@@ -61,9 +70,27 @@ class Replication:
             return keeper.id
         raise absent("this node has yet to join")
 
-    async def catch_up(self, node: str | Link, patience: float = PATIENCE) -> None:
+    async def call_site(
+        self,
+        operation: Operation[Request, Part, Reply],
+        request: Request,
+        on_part: Callable[[Part], Awaitable[None]] = no_parts,
+        patience: float = PATIENCE,
+    ) -> Reply:
+        """For a worker, which can call no other node."""
+        if not (self._site and self._site.is_open):
+            raise absent("This worker needs its site for that, and is not connected to it.")
+        return await self._network.call(self._site, operation, request, on_part, patience=patience)
+
+    async def catch_up(self, node: str, patience: float = PATIENCE) -> None:
         """Take the changes that another node has. It may have none, but not another history."""
-        delta, theirs = await self._network.call(node, _PULL, self.catalog.revision, patience=patience)
+        known = self.catalog.revision
+        if self._is_worker:
+            delta, theirs = await self.call_site(_PULL, known, patience=patience)
+        else:
+            other = self.catalog.directory.nodes.get(node)
+            source = other.parent if other and other.is_worker and other.parent else node
+            delta, theirs = await self._network.call(source, _PULL, known, patience=patience)
         if delta:
             await self.catalog.apply(delta)
         elif not self.catalog.has_passed(theirs.revision):
@@ -93,6 +120,10 @@ class Replication:
         delta, theirs = await call(parent, _PULL, catalog.revision)
         if delta is None and catalog.is_blank:
             delta, theirs = await call(parent, _PULL, EMPTY)
+        if self._is_worker:
+            await (catalog.apply(delta) if delta else self._start_over(parent, theirs.revision))
+            self._site = parent
+            return None
         if delta:
             return await catalog.apply(delta)
         if theirs.is_blank or catalog.has_passed(theirs.revision):
@@ -106,8 +137,20 @@ class Replication:
             "this folder belongs with, or give another --data.",
         )
 
+    async def _start_over(self, site: Link, theirs: Revision) -> None:
+        """The catalog was restored from a backup, which may lack this worker's holdings."""
+        me, call = self._network.node, self._network.call
+        for table, holdings in list(self.catalog.directory.holdings.items()):
+            if me in holdings:
+                await call(site, HOLD, (table, holdings[me], theirs))
+        whole, _ = await call(site, _PULL, EMPTY)
+        assert whole
+        await self.catalog.start_over(whole)
+
     async def commit(self, changes: Changes, schema: Revision | None = None) -> None:
         """Change the catalog, unless the schema is no longer at that revision."""
+        if self._is_worker:
+            raise PermanentError("forbidden", "A worker cannot change the catalog. Ask at its site.")
         try:
             commit = _Commit(changes, self.catalog.revision, schema)
             await self.catalog.apply(await self._network.call(self.keeper, _COMMIT, commit))
@@ -123,9 +166,16 @@ class Replication:
         self._children[link] = revision
         self._push_to_children()
 
-    async def _on_pull(self, known: Revision, _: Caller[None]) -> tuple[Delta | None, Copy]:
+    async def since(self, known: Revision, link: Link | None) -> Delta:
+        """As much as the node at the other end may see."""
+        delta = await self.catalog.since(known)
+        return excerpt(delta, link.worker, self.catalog.directory) if link and link.worker else delta
+
+    async def _on_pull(self, known: Revision, caller: Caller[None]) -> tuple[Delta | None, Copy]:
         catalog = self.catalog
-        delta = await catalog.since(known) if catalog.has_passed(known) else None
+        if caller.link and caller.link.worker:  # It cannot ask the keeper itself.
+            await self.try_to_catch_up()
+        delta = await self.since(known, caller.link) if catalog.has_passed(known) else None
         return delta, Copy(catalog.revision, catalog.is_blank)
 
     async def _on_push(self, delta: Delta, _: Caller[None]) -> Revision:
@@ -171,7 +221,7 @@ class Replication:
     async def _push(self, link: Link) -> None:
         with suppress(RgmaError):  # The child's next heartbeat tells it that it is behind.
             while (known := self._children.get(link)) and known != self.catalog.revision:
-                delta = await self.catalog.since(known)
+                delta = await self.since(known, link)
                 self._children[link] = await self._network.call(link, _PUSH, delta, patience=BRIEF_PATIENCE)
                 if self._children[link] == known or not self.catalog.has_passed(self._children[link]):
                     break

@@ -78,13 +78,20 @@ def build_parser() -> argparse.ArgumentParser:
     )
     forget = actions.add_parser("forget", help="remove a node that will not return")
     forget.add_argument("name", metavar="NAME")
-    forget.add_argument("--force", action="store_true", help="give up the rows that no archive has")
+    forget.add_argument(
+        "--force",
+        action="store_true",
+        help="give up the rows that no archive has, or cut off a running worker",
+    )
     return parser
 
 
 def _add_token_actions(token: argparse.ArgumentParser) -> None:
     actions = token.add_subparsers(dest="action", metavar="ACTION")
-    join = actions.add_parser("join", help="print the token that nodes join with")
+    join = actions.add_parser("join", help="print the token that workers join with")
+    join.add_argument(
+        "--trusted", action="store_true", help="the one for nodes that may read and change everything"
+    )
     create = actions.add_parser("create", help="issue a token to a user, and print it")
     create.add_argument("name", metavar="NAME")
     create.add_argument("--group", action="append", help="a group that the user is in; may be repeated")

@@ -51,7 +51,11 @@ def _own_token(args: argparse.Namespace) -> str:
     if data is None:
         node = local.own_node()
         data = node.data if node else local.default_data_dir()
-    path = local.join_token_path(data) if args.action == "join" else local.owner_token_path(data)
+    path = local.owner_token_path(data)
+    if args.action == "join":
+        if path.exists() and not local.join_token_path(data).exists():
+            raise PermanentError("not_found", f"{data} is a worker's, and has no join token. Ask its site.")
+        path = local.join_token_path(data) if args.trusted else local.worker_token_path(data)
     if (token := local.token_in(path)) is None:
         raise PermanentError(
             "not_found",

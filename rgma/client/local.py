@@ -18,7 +18,7 @@ import platformdirs
 
 from rgma.model.errors import PermanentError
 
-# Every certificate from a federation's own CA has this name. Asking for it selects that certificate.
+# Every certificate that nodes make for themselves has this name. Asking for it selects that certificate.
 ANY_NODE = "node.rgma.invalid"
 
 log = logging.getLogger("rgma")
@@ -49,11 +49,26 @@ def owner_token_path(data: Path) -> Path:
 
 
 def join_token_path(data: Path) -> Path:
+    """For trusted nodes."""
     return data / "join.token"
+
+
+def worker_token_path(data: Path) -> Path:
+    return data / "worker.token"
 
 
 def ca_path(data: Path) -> Path:
     return data / "ca.pem"
+
+
+def own_ca_path(data: Path) -> Path:
+    """Only a worker has one: the federation's CA signs nothing for it."""
+    return data / "own-ca.pem"
+
+
+def served_ca_path(data: Path) -> Path:
+    """The CA of the certificate that a node shows."""
+    return own if (own := own_ca_path(data)).exists() else ca_path(data)
 
 
 def owner_token(data: Path) -> str | None:

@@ -179,9 +179,11 @@ class Locator:
         nodes = [own] if own else local.running_nodes()
         for node in nodes:
             if Address.parse(node.url).is_named_by(address):
-                return replace(tls, authorities=(str(local.ca_path(node.data)),), server_name=local.ANY_NODE)
+                return replace(
+                    tls, authorities=(str(local.served_ca_path(node.data)),), server_name=local.ANY_NODE
+                )
         paths = [
-            *sorted(str(local.ca_path(node.data)) for node in nodes),
+            *sorted({str(ca(node.data)) for node in nodes for ca in (local.ca_path, local.served_ca_path)}),
             os.environ.get("X509_CERT_DIR", ""),
         ]
         return replace(tls, authorities=tuple(filter(os.path.exists, paths)), trusts_system=True)

@@ -1,15 +1,18 @@
 """Fetches a placed query's rows: one fragment from each node, or the whole answer from one."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import msgspec
+import pyarrow as pa
 
 from rgma.catalog.keyvalue import EMPTY, Revision
 from rgma.consumer.federation import Federation
 from rgma.consumer.forwarding import FORWARD, Forwarded
 from rgma.consumer.fragments import FRAGMENT, Batch, Fragment, Piece
 from rgma.consumer.inquiry import AgainError, Inquiry
+from rgma.consumer.provenance import checked_batch, disbelieved
 from rgma.consumer.routes import spread
 from rgma.consumer.shapes import kinds_of, reduced_shapes
 from rgma.consumer.snapshot import Gathered, Scannable, Shape, Snapshot, with_versions
@@ -18,7 +21,10 @@ from rgma.consumer.terms import Terms
 from rgma.mediator.mediator import Route
 from rgma.mediator.placement import Placement, Scope
 from rgma.mediator.plan import Mode, Plan, Source
+from rgma.mediator.simple import stored_by_name
 from rgma.model.gaps import Gaps
+from rgma.model.hidden import ORIGIN_LOG
+from rgma.model.table import Column, Table
 
 
 @dataclass(slots=True)
@@ -56,6 +62,15 @@ class Outcome:
         ]
 
 
+@dataclass(frozen=True, slots=True)
+class _Form:
+    """What the rows of a piece look like."""
+
+    table: Table
+    schema: pa.Schema
+    columns: list[Column | None]
+
+
 class Collector:
     """Serves all attempts at one query, and uses a reply again if its request is unchanged."""
 
@@ -65,6 +80,11 @@ class Collector:
         self._inquiry = inquiry
         self._terms, self._now = terms, now
         self._replies: dict[tuple[str, bytes], Reply] = {}
+        self._forms: dict[tuple[str, Mode], _Form] = {}
+
+    def workers_among(self, nodes: Iterable[str]) -> list[str]:
+        known, me = self._catalog.directory.nodes, self._membership.me.id
+        return [node for node in nodes if node != me and known[node].is_worker]
 
     async def forward(self, outcome: Outcome, node: str, *, has_all: bool) -> None:
         """Have one node run the whole query: over its own rows if it has all, or else by gathering."""
@@ -86,6 +106,7 @@ class Collector:
         in_place = self._share_out(outcome)
         if dry:
             return
+        await self._work_out_forms(outcome)
         snapshots = await self._ask_for_pieces(outcome, in_place)
         await self._check_keys_stayed_apart(outcome)
         outcome.snapshots = [
@@ -104,7 +125,7 @@ class Collector:
     async def _reduced_where_exact(self, outcome: Outcome) -> tuple[Plan, list[Shape]]:
         route, parameters, sources = outcome.route, self._terms.parameters, outcome.plan.sources
         reduced = [number for number, source in enumerate(sources) if source.share and source.share.reduced]
-        inexact = [number for number in reduced if not outcome.placements[number].is_exact]
+        inexact = [n for n in reduced if not self._may_reduce(sources[n], outcome.placements[n])]
         for unreduced in (inexact, reduced):
             plan = await spread(route, frozenset(unreduced))
             if (key := (plan, kinds_of(parameters))) not in route.derived:
@@ -116,6 +137,29 @@ class Collector:
         if route.schema is not self._catalog.schema:
             raise AgainError
         return plan, shapes
+
+    def _may_reduce(self, source: Source, placement: Placement) -> bool:
+        assert source.share
+        return placement.is_exact and not (
+            source.share.asks_origin and self.workers_among(node for node, _ in placement.asks)
+        )
+
+    async def _work_out_forms(self, outcome: Outcome) -> None:
+        """Replies are joined by position, so a worker's must have just the columns that this node expects."""
+        self._forms, routes = {}, self._federation.routes
+        for node in self.workers_among(outcome.pieces):
+            for _, piece in outcome.pieces[node]:
+                if (piece.sql, piece.mode) not in self._forms:
+                    plan = (await routes.route(piece.sql, piece.rights, piece.mode)).plan
+                    [source] = plan.sources
+                    async with self._federation.queries.execution(self._now) as execution:
+                        arguments = plan, self._terms.parameters, [Snapshot(source, [])]
+                        schema = (await execution.call(execution.start, *arguments)).schema
+                    known = stored_by_name(source.table) | {ORIGIN_LOG.name.lower(): ORIGIN_LOG}
+                    columns = [known.get(name.lower()) for name in schema.names]
+                    self._forms[piece.sql, piece.mode] = _Form(source.table, schema, columns)
+        if outcome.route.schema is not self._catalog.schema:
+            raise AgainError
 
     def _share_out(self, outcome: Outcome) -> list[tuple[int, Source, Scope]]:
         """Sets the outcome's pieces. Gives what DuckDB can scan right here, with each source's number."""
@@ -163,13 +207,22 @@ class Collector:
         if key not in self._replies:
             started, spools = time.perf_counter(), [Spool(self._federation.spools) for _ in pieces]
 
+            worker = self._catalog.directory.nodes[node] if self.workers_among([node]) else None
+
             async def keep(batch: Batch) -> None:
-                await spools[batch[0]].add(batch[1])
+                number, data = batch
+                if worker:
+                    if not 0 <= number < len(pieces):
+                        raise disbelieved("rows that were not asked for")
+                    form = self._forms[pieces[number].sql, pieces[number].mode]
+                    checked_batch(data, worker, form.table, form.schema, form.columns)
+                await spools[number].add(data)
 
             answer = await self._membership.network.call(node, FRAGMENT, fragment, keep, patience=patience)
             for batch in answer.batches:
                 await keep(batch)
-            self._replies[key] = Reply(spools, answer.gaps, time.perf_counter() - started, answer.revision)
+            gaps = Gaps() if worker else answer.gaps  # A worker asks no other node.
+            self._replies[key] = Reply(spools, gaps, time.perf_counter() - started, answer.revision)
         return self._replies[key]
 
     async def _check_keys_stayed_apart(self, outcome: Outcome) -> None:

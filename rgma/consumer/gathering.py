@@ -103,7 +103,7 @@ class Gathering:
             outcome.is_own = True
         elif not (terms.partial or self._is_dry) and any(p.gaps.missing for p in outcome.placements):
             pass  # It will fail, so ask nobody else.
-        elif is_plain and len(nodes) == 1 and route.mode is None:
+        elif is_plain and len(nodes) == 1 and route.mode is None and not self._collector.workers_among(nodes):
             outcome.forwarded_to = nodes.pop()
             if not self._is_dry:
                 await self._collector.forward(outcome, outcome.forwarded_to, has_all=True)

@@ -40,7 +40,7 @@ def only_holder(membership: Membership, select: SimpleSelect, key: Sequence[obje
         case []:
             return membership.me.id
         case [node] if directory.nodes[node].state is State.UP and holders.holdings[node].on_demand is None:
-            return node
+            return None if directory.nodes[node].is_worker else node
     return None
 
 

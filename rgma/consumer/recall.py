@@ -21,6 +21,13 @@ from rgma.store.store import Store
 _POSITIONS_AT_A_TIME = 65_536
 
 
+class OutOfReachError(Exception):
+    """A worker cannot ask an archive for the rows below this position, so its follower must."""
+
+    def __init__(self, end: int) -> None:
+        self.end = end
+
+
 @dataclass(frozen=True)
 class Recall:
     federation: Federation
@@ -31,6 +38,8 @@ class Recall:
 
     async def read(self, router: Router, position: int, end: int) -> tuple[list[Piece], int]:
         """For a subscriber: the next rows below `end`, in order, and the position after them."""
+        if self.federation.membership.me.is_worker:
+            raise OutOfReachError(end)
         table = self.store[self.table].log.table
         slots = list(dict.fromkeys([table.stamp.slot, *(column.slot for column in router.selection.columns)]))
         items = ", ".join(f"{identifier(table.readable[slot].name)} AS {slot}" for slot in slots)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from typing import NoReturn
 
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ from rgma.consumer.channel import Piece
 from rgma.consumer.federation import Federation
 from rgma.consumer.gathering import Gathering
 from rgma.consumer.reader import HEARTBEAT_SECONDS, Interest, Readers, foreign_cursor
-from rgma.consumer.recall import Recall
+from rgma.consumer.recall import OutOfReachError, Recall
 from rgma.consumer.routes import spread
 from rgma.consumer.shares import Shares
 from rgma.consumer.snapshot import Scannable, Snapshot, of_chunks, stored_columns
@@ -82,7 +83,7 @@ class Subscriptions:
         taps = Taps(self._membership, interest, terms, places, partial(self._recall, table, terms))
         if terms.producers and me.name not in terms.producers:
             interest = replace(interest, predicate=NEVER)
-        recall = self._recall(table, terms, me) if interest.replays else None
+        recall = self._recall(table, terms, me) if interest.replays and not me.is_worker else None
         async with self._readers.open(interest, place, recall) as reader:
             places[log.id], taps.wake = reader.place, reader.member.wake
             with closing(taps):
@@ -111,6 +112,8 @@ class Subscriptions:
         route = await self._federation.routes.route(sql, terms.rights, Mode.STREAM)
         if route.target is None or route.target.table.on_demand:
             raise PermanentError("unsupported", "SUBSCRIBE needs a table that stores rows, or a roll-up.")
+        if self._membership.me.is_worker and len(route.plan.sources) > 1:
+            raise PermanentError("unsupported", "A subscription to a worker's own rows reads one table.")
         return route, route.target
 
     async def _since(self, source: Source, terms: Terms) -> int:
@@ -200,7 +203,13 @@ class Subscriptions:
 
             return await execution.call(run)
 
-    async def _on_follow(self, follow: Follow, caller: Caller[Rows]) -> None:
+    async def _on_follow(self, follow: Follow, caller: Caller[Rows]) -> int:
+        try:
+            await self._send_rows(follow, caller)
+        except OutOfReachError as archived:
+            return archived.end
+
+    async def _send_rows(self, follow: Follow, caller: Caller[Rows]) -> NoReturn:
         await self._membership.replication.agree_on(follow.schema, caller.node)
         log = self._store.find(follow.table).log
         table = log.table

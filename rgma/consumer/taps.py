@@ -12,11 +12,13 @@ import msgspec
 import pyarrow as pa
 
 from rgma.bulk.ipc import from_ipc
+from rgma.bulk.types import arrow_type
 from rgma.catalog.directory import Node, State, log_id
 from rgma.catalog.keyvalue import Revision
 from rgma.catalog.membership import Membership
 from rgma.consumer.channel import Piece, Router
 from rgma.consumer.feed import MAILBOX_BYTES
+from rgma.consumer.provenance import checked_batch, may_have
 from rgma.consumer.reader import Interest
 from rgma.consumer.recall import Recall
 from rgma.consumer.terms import Asker, Terms
@@ -49,7 +51,8 @@ class Follow(msgspec.Struct, frozen=True):
 
 Rows = tuple[Place, memoryview | None]  # Some rows or none, and the place after them.
 
-FOLLOW = Operation[Follow, Rows, None]("follow", Follow, Rows, None)
+# Only a worker ever replies: with the position below which its rows are left only in archives.
+FOLLOW = Operation[Follow, Rows, int]("follow", Follow, Rows, int)
 
 
 class Arrival(NamedTuple):
@@ -164,6 +167,7 @@ class Taps:
                 id == self._membership.me.id
                 or holders.holdings[id].stored is None
                 or (named and node.name not in named)
+                or not may_have(node, table, interest.predicate)
             ):
                 continue
             if (tap := self._taps.get(id)) is None:
@@ -193,17 +197,24 @@ class Taps:
         membership, interest = self._membership, self._interest
         node = membership.catalog.directory.nodes[tap.node]
 
+        def read(data: memoryview) -> pa.RecordBatch:
+            if not node.is_worker:
+                return from_ipc(data)
+            columns = interest.projection.columns
+            schema = pa.schema((column.slot, arrow_type(column.type)) for column in columns)
+            return checked_batch(data, node, interest.table, schema, columns)
+
         async def receive(rows: Rows) -> None:
             place, data = rows
             pieces = []
             if data:
-                batch = pa.RecordBatch.from_arrays(from_ipc(data).columns, schema=interest.projection.schema)
+                batch = pa.RecordBatch.from_arrays(read(data).columns, schema=interest.projection.schema)
                 pieces = interest.cut(batch, [0, len(batch)])
             await self._deliver(tap, place, pieces)
 
         try:
             if node.state is State.FORGOTTEN:
-                await self._read_archived(tap, node)
+                await self._read_archived(tap, node, ENDLESS)
                 return True
             follow = Follow(
                 membership.catalog.schema_revision,
@@ -218,25 +229,25 @@ class Taps:
                 tap.is_from_end and not tap.has_tried.is_set(),
                 tap.unwanted_before,
             )
-            await membership.call(tap.node, FOLLOW, follow, receive)
+            await self._read_archived(tap, node, await membership.call(tap.node, FOLLOW, follow, receive))
         except TemporaryError as error:
             tap.trouble = error.reason
         return False
 
-    async def _read_archived(self, tap: _Tap, node: Node) -> None:
+    async def _read_archived(self, tap: _Tap, node: Node, end: int) -> None:
         tap.trouble = None
         tap.has_tried.set()
         place = tap.place or (Place(0, ENDLESS) if self._interest.replays else None)
         if place and (recall := self._recall_from(node)):
             selection, value = self._interest.selection()
             position = place.position
-            while position < ENDLESS:
+            while position < end:
                 is_replay = position < place.replay_end
                 router = Router(self._interest.replayed(selection) if is_replay else selection, [value])
                 pieces, position = await recall.read(
-                    router, position, place.replay_end if is_replay else ENDLESS
+                    router, position, min(place.replay_end, end) if is_replay else end
                 )
-                if pieces:
+                if pieces or position == end < ENDLESS:
                     await self._deliver(tap, Place(position, place.replay_end), pieces)
 
     async def _deliver(self, tap: _Tap, place: Place, pieces: list[Piece]) -> None:

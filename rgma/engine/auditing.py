@@ -39,6 +39,8 @@ class Audit:
 
     def record(self, principal: Principal, kind: str, detail: str) -> None:
         """For a change that must not wait for the catalog's node. While that is away, keep trying."""
+        if self._membership.me.is_worker:
+            return logger.warning("Not in rgma.audit, as this is a worker: %s, by %s", detail, principal.name)
         entry = self.entry(principal, kind, detail)
 
         async def commit() -> None:

@@ -4,10 +4,8 @@ import asyncio
 import secrets
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -26,18 +24,21 @@ from rgma.consumer.routes import Routes
 from rgma.consumer.shares import Shares
 from rgma.consumer.sources import Sources
 from rgma.consumer.spool import Spools
-from rgma.consumer.subscription import Subscription
 from rgma.consumer.subscriptions import Subscriptions
+from rgma.consumer.uplink import PASS_UP, Uplink
 from rgma.engine import system, topology
 from rgma.engine.auditing import Audit
 from rgma.engine.call import Call
 from rgma.engine.conforming import Conforming
 from rgma.engine.defining import Defining
 from rgma.engine.deleting import Deleting
+from rgma.engine.deputy import Deputy
 from rgma.engine.forgetting import Forgetting
 from rgma.engine.limits import Limits, megabytes
+from rgma.engine.outcome import Outcome, Stream
 from rgma.engine.publishing import Publishing, decoding_gate
 from rgma.engine.reads import Query, Reads
+from rgma.engine.vouching import Vouching
 from rgma.engine.writers import Writers
 from rgma.language import statements as s
 from rgma.language.conditions import declared_predicate, lift_literals
@@ -65,18 +66,10 @@ _SCANNED_ON_THE_LOOP = 128 << 10
 _PARSED_ON_THE_LOOP = 4 << 10
 
 
-@dataclass(frozen=True, slots=True)
-class Stream:
-    """A subscription that is live while it is entered."""
-
-    running: AbstractAsyncContextManager[Subscription]
-
-
-Outcome: TypeAlias = Reply | pa.RecordBatch | Query | Stream
-
-
 class Engine:
-    def __init__(self, folder: Path, identity: Identity, dial: Dial, limits: Limits, clock: Clock) -> None:
+    def __init__(
+        self, folder: Path, identity: Identity, dial: Dial, limits: Limits, clock: Clock, vouching: Vouching
+    ) -> None:
         me = identity.node
         self.limits = limits
         self._has_left = False
@@ -92,7 +85,7 @@ class Engine:
         )
         self.membership = membership = Membership(catalog, identity, dial, clock, self._report)
         self._registry = registry = Registry(clock, limits.caller_producers)
-        self.holdings = holdings = Holdings(membership.replication, me.id)
+        self.holdings = holdings = Holdings(membership.replication, me)
         self.responders = responders = Responders(holdings, limits.caller_producers)
         catalog.around_change = Conforming(catalog, registry, responders, store, me.id).around_change
 
@@ -104,7 +97,9 @@ class Engine:
             FRAGMENT, Fragments(membership.replication, routes, sources, queries, activity).run
         )
         shares = Shares(limits.caller_queries)
-        self._reads = reads = Reads(federation, store, activity, shares)
+        self._uplink = Uplink(federation) if me.is_worker else None
+        membership.network.serve(PASS_UP, Deputy(membership, vouching, self._parse, self.run).serve)
+        self._reads = reads = Reads(federation, store, activity, shares, self._uplink)
         self._subscriptions = subscriptions = Subscriptions(
             federation, store, shares, limits.subscriptions, limits.caller_subscriptions
         )
@@ -126,7 +121,7 @@ class Engine:
             store,
             queries,
             reads,
-            me.name,
+            me,
             megabytes(limits.batch_mb),
             self._decoding,
         )
@@ -183,15 +178,18 @@ class Engine:
         await self.store.close()
 
     async def execute(self, call: Call) -> Outcome:
-        sql = call.sql
-        lifted = not call.parameters and lift_literals(sql)
+        lifted = not call.parameters and lift_literals(call.sql)
         if lifted and (rows := await self._reads.by_shape(call, *lifted)) is not None:
             return rows
+        return await self.run(call, await self._parse(call))
+
+    async def _parse(self, call: Call) -> s.Statement:
+        sql = call.sql
         statement: s.Statement | None = scan_insert(sql) if len(sql) <= _SCANNED_ON_THE_LOOP else None
         if statement is None:
             statement = parse(sql) if len(sql) <= _PARSED_ON_THE_LOOP else await self._parse_long(sql)
         check_parameter_count(s.parameter_count(statement), len(call.parameters))
-        return await self.run(call, statement)
+        return statement
 
     async def run(self, call: Call, statement: s.Statement) -> Outcome:
         if isinstance(
@@ -209,8 +207,12 @@ class Engine:
             case s.Select(sql):
                 rows = await self._reads.by_shape(call, sql, call.parameters)
                 return Query(self._reads.running(call, sql)) if rows is None else rows
+            case s.Subscribe() if self._uplink and not self._uplink.is_for_own_rows(call):
+                return Stream(self._uplink.subscription(call, call.format, call.cursor))
             case s.Subscribe(query):
                 return Stream(self._subscriptions.open(call, query.sql, call.format, call.cursor))
+            case s.Explain(query) if self._uplink and await self._uplink.needs_site(call, query.sql):
+                return pa.concat_batches(list((await self._uplink.query(call, call.sql)).batches))
             case s.Explain():
                 return await self._reads.explain(call, statement)
             case s.Describe(name):
@@ -229,11 +231,16 @@ class Engine:
                 return await self._publishing.insert(call, statement)
             case s.InsertSelect():
                 return await self._publishing.insert_select(call, statement)
-            case s.Delete():
-                return await self._deleting.delete(call, statement)
             case s.Checkpoint(name):
                 await self.store.upkeep.checkpoint(self._to_checkpoint(call.principal, name))
                 return {"ok": True}
+            case _ if self._uplink:
+                reply = await self._uplink.write(call, call.write_id)
+                await self.membership.replication.try_to_catch_up()
+                await self.store.journal.commit(self.store.recording(call.receipt(reply)))
+                return reply
+            case s.Delete():
+                return await self._deleting.delete(call, statement)
             case _:
                 return await self._defining.define(call, statement)
 

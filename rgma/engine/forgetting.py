@@ -33,8 +33,10 @@ class Forgetting:
     async def forget(self, principal: Principal, name: str, *, force: bool) -> Reply:
         membership = self.federation.membership
         Access(membership.catalog.schema, principal).require_admin("forget a node")
+        if membership.me.is_worker:
+            raise PermanentError("forbidden", "A worker cannot forget a node. Ask at its site.")
         await membership.replication.try_to_catch_up()
-        nodes = await self._named(name)
+        nodes = await self._named(name, force=force)
         catalog, ids = membership.catalog, {node.id for node in nodes}
         reports = await membership.last_reports(ids)
         lost = [
@@ -56,7 +58,7 @@ class Forgetting:
         await membership.replication.commit(changes, catalog.schema_revision)
         return {"forgotten": nodes[0].name, "lost": lost}
 
-    async def _named(self, name: str) -> list[Node]:
+    async def _named(self, name: str, *, force: bool) -> list[Node]:
         """If a node has returned with an empty folder, its name stands for what it was before."""
         membership = self.federation.membership
         named = [
@@ -65,6 +67,8 @@ class Forgetting:
         if former := [node for node in named if node.state is State.LOST]:
             return former
         for node in (node for node in named if node.state is not State.FORGOTTEN):
+            if force and node.is_worker:  # It may be in other hands.
+                return [node]
             with suppress(TemporaryError):
                 await membership.network.call(
                     node.id, SURVEY, [], patience=membership.patience_for(node.id, BRIEF_PATIENCE)

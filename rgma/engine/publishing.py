@@ -14,8 +14,10 @@ from rgma.bulk.coerce import coerce_array
 from rgma.bulk.decode import decode
 from rgma.catalog.access import Access
 from rgma.catalog.catalog import Catalog
+from rgma.catalog.directory import Node
 from rgma.catalog.holdings import Holdings
 from rgma.catalog.registry import Producer, Registry
+from rgma.catalog.workers import narrowed
 from rgma.consumer.gate import Gate
 from rgma.consumer.queries import Queries
 from rgma.engine import values
@@ -56,7 +58,7 @@ class Publishing:
     store: Store
     queries: Queries
     reads: Reads
-    node: str
+    node: Node
     max_batch_bytes: int
     _decoding: Gate
 
@@ -69,6 +71,7 @@ class Publishing:
     def allowed(self, principal: Principal, table: Table) -> Predicate | None:
         """Raises if the caller may insert no row, and gives None if any."""
         rows = Access(self.catalog.schema, principal).require(table, Action.INSERT)
+        rows = narrowed(rows, self.node, table)
         return None if rows is ALWAYS else rows
 
     async def insert(self, call: Call, insert: Insert) -> Reply:
@@ -185,7 +188,7 @@ class Publishing:
     def _origin(self, call: Call, producer: Producer | None) -> dict[str, str]:
         principal = call.principal
         origin = {
-            ORIGINAL_SERVER.slot: self.node,
+            ORIGINAL_SERVER.slot: self.node.name,
             ORIGINAL_CLIENT.slot: principal.address,
             CALLER.slot: principal.name,
         }

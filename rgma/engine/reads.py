@@ -25,6 +25,7 @@ from rgma.consumer.routes import spread
 from rgma.consumer.shares import Shares
 from rgma.consumer.snapshot import Scannable, Snapshot
 from rgma.consumer.terms import Terms
+from rgma.consumer.uplink import Uplink
 from rgma.language.literals import Parameter
 from rgma.language.parser import parse
 from rgma.language.statements import Explain, Select
@@ -50,7 +51,10 @@ class Query:
 
 
 class Reads:
-    def __init__(self, federation: Federation, store: Store, activity: Activity, shares: Shares) -> None:
+    def __init__(
+        self, federation: Federation, store: Store, activity: Activity, shares: Shares, uplink: Uplink | None
+    ) -> None:
+        self._uplink = uplink
         self._federation = federation
         self._membership = federation.membership
         self._routes, self._queries = federation.routes, federation.queries
@@ -74,7 +78,7 @@ class Reads:
         self, terms: Terms, shape: str, literals: Sequence[Parameter]
     ) -> pa.RecordBatch | Query | None:
         """Answer without parsing, if this is a plain read of latest rows and its shape has been planned."""
-        if len(shape) > _LONGEST_SHAPE or terms.stored_only:
+        if len(shape) > _LONGEST_SHAPE or terms.stored_only or self._uplink:
             return None
         if self._shapes_of is not (mediator := self._routes.mediator) or len(self._shapes) >= _MOST_SHAPES:
             self._shapes_of, self._shapes = mediator, {}
@@ -136,9 +140,12 @@ class Reads:
         with self._activity.recording(terms.principal, terms.sql) as record:
             async with self._queries.deadline(terms.timeout) as deadline, self._shares.turn(terms):
                 terms.deadline, now = terms.timeout and deadline, self._store.clock.now()
-                outcome = await self._gathered(terms, sql, mode, now, is_own=is_own)
-                if rows := await self._at_hand(outcome, terms):
-                    yield rows, record
+                if self._uplink and await self._uplink.needs_site(terms, sql):
+                    yield (rows := await self._uplink.query(terms, sql)), record
+                elif ready := await self._at_hand(
+                    outcome := await self._gathered(terms, sql, mode, now, is_own=is_own), terms
+                ):
+                    yield (rows := ready), record
                 else:
                     snapshots = await self._snapshots(outcome, terms, now)
                     async with self._queries.execution(now) as execution:

@@ -44,6 +44,7 @@ class Topology:
                     "url": node.url,
                     "parent": directory.nodes[node.parent].name if node.parent in directory.nodes else None,
                     "outbound_only": node.outbound_only,
+                    "is_worker": node.is_worker,
                     "state": node.state.value,
                     "last_seen": node.last_seen,
                 }

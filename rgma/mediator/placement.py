@@ -86,6 +86,11 @@ class Placer:
             return self._on_demand(source, wanted)
         return _Stored(self, source, wanted).placement
 
+    @property
+    def is_at_worker(self) -> bool:
+        """It then places only queries of that worker's own rows, and can reach no archive."""
+        return self.me in self.directory.nodes and self.directory.nodes[self.me].is_worker
+
     def why_away(self, node: Node) -> str | None:
         return "it has lost its data folder" if node.state is State.LOST else self.facts.absent.get(node.id)
 
@@ -126,6 +131,8 @@ class Placer:
 
     def archiver_for(self, reads: Sequence[tuple[Source, Predicate]]) -> str | None:
         """A node with archives of all these rows. This one, for choice."""
+        if self.is_at_worker:
+            return None
         nodes: set[str] | None = None
         for source, wanted in reads:
             archives = self.schema.archives_of(source.table).values()
@@ -184,6 +191,8 @@ class _Stored:
     def _copies(self) -> list[_Copy]:
         placer, key = self._placer, set(self._table.key)
         if not (archives := placer.schema.archives_of(self._table)) or (self._is_latest and placer.producers):
+            return []
+        if placer.is_at_worker:
             return []
         copies = [
             _Copy(archive, predicate, placer.directory.nodes[archive.node])

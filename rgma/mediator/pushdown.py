@@ -50,7 +50,7 @@ def share_of(reference: Reference, *, may_reduce: bool) -> Share:
             tests,
         )
     reduced = (_top_rows(reference, rows) or _groups(reference)) if may_reduce else None
-    return Share(wanted, rows, versions, reduced)
+    return Share(wanted, rows, versions, reduced, not set(reference.used).isdisjoint(table.node_columns))
 
 
 def _on_versions(text: str, condition: object, reader: Conditions, sees_every_key: bool) -> str | None:

@@ -69,6 +69,10 @@ class Reference:
 
     @cached_property
     def needed(self) -> list[Column]:
+        return self.used or [self.source.table.columns[0]]
+
+    @cached_property
+    def used(self) -> list[Column]:
         alias, names = self.node["alias"].lower(), set[str]()
         for node in tree.walk(self.select):
             path = [part.lower() for part in node.get("column_names", ())]
@@ -84,9 +88,7 @@ class Reference:
         own = {node.get("class") for node in tree.walk(self.select, into_subqueries=False)}
         if own & {"STAR", "POSITIONAL_REFERENCE"} or self._is_natural or not self._is_plain:
             return list(self.by_name.values())
-        return [column for name, column in self.by_name.items() if name in names] or [
-            self.source.table.columns[0]
-        ]
+        return [column for name, column in self.by_name.items() if name in names]
 
     @cached_property
     def conditions(self) -> list[tuple[str, set[Column]]]:

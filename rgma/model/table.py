@@ -106,6 +106,12 @@ class Table:
         """The column that holds each row's timestamp."""
         return TIMESTAMP if self.time is None else self.by_slot[self.time]
 
+    @cached_property
+    def node_columns(self) -> tuple[Column, ...]:
+        """Those in which a worker's rows have its name."""
+        host = self.by_name["node"] if self.per_node and not self.host else self.by_slot.get(self.host or "")
+        return (ORIGINAL_SERVER, host) if host else (ORIGINAL_SERVER,)
+
     def column(self, name: str) -> Column:
         if column := self.by_name.get(name.lower()):
             return column

@@ -84,8 +84,9 @@ class _Incoming:
 
 
 class Link:
-    def __init__(self, socket: Socket, serve: Serve, address: str) -> None:
+    def __init__(self, socket: Socket, serve: Serve, address: str, worker: str | None = None) -> None:
         self.address = address  # The other end's host.
+        self.worker = worker  # The other end's id, if it is a worker. Any other node is trusted.
         self.is_open = True
         # Counted in ticks, so that a node that was itself frozen does not blame the other end.
         self.silence = 0.0

@@ -1,4 +1,8 @@
-"""Typed calls to any node: here, over a link of its own, or passed along the links between."""
+"""Typed calls to any node: here, over a link of its own, or passed along the links between.
+
+Trusted nodes believe each other. A worker may call only the node at the other end of its link, in its own
+name, and for the few operations that say so.
+"""
 
 import asyncio
 import time
@@ -9,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from rgma.model.errors import PermanentError, quoted
 from rgma.peer.link import PATIENCE, Body, Link, Send, Socket, absent
 
 Request = TypeVar("Request")
@@ -23,8 +28,9 @@ _encode = msgspec.msgpack.Encoder().encode
 class Operation(Generic[Request, Part, Reply]):
     """One kind of call, with the types of its messages."""
 
-    def __init__(self, name: str, request: Any, part: Any, reply: Any) -> None:
+    def __init__(self, name: str, request: Any, part: Any, reply: Any, *, for_workers: bool = False) -> None:
         self.name = name
+        self.is_for_workers = for_workers
         self.read_request, self.read_part, self.read_reply = (
             msgspec.msgpack.Decoder(type).decode for type in (request, part, reply)
         )
@@ -109,11 +115,17 @@ class Network:
         self._running[link] = asyncio.create_task(self._run(link))
         return link, node
 
-    async def accept(self, socket: Socket, address: str) -> None:
+    async def accept(self, socket: Socket, address: str, worker: str | None) -> None:
         """Carry calls until the other node hangs up."""
-        link = Link(socket, self._answer, address)
+        link = Link(socket, self._answer, address, worker)
         self._running[link] = None
         await self._run(link)
+
+    def open_links(self) -> list[Link]:
+        return [link for link in self._running if link.is_open]
+
+    def operations(self) -> list[Operation[Any, Any, Any]]:
+        return [operation for operation, _ in self._handlers.values()]
 
     async def close(self) -> None:
         for dialling in self._dialling.values():
@@ -165,11 +177,21 @@ class Network:
 
     async def _answer(self, link: Link, body: memoryview, send: Send) -> Body:
         envelope = _read_envelope(body)
+        if link.worker:
+            self._check_open_to(link.worker, envelope)
         if envelope.target not in (None, self.node):
             return await self._pass_on(envelope, send)
         operation, handler = self._handlers[envelope.operation]
         caller: Caller[Any] = Caller(envelope.sender, link, lambda part: send(_encode(part)))
         return _encode(await handler(operation.read_request(envelope.request), caller))
+
+    def _check_open_to(self, worker: str, envelope: _Envelope) -> None:
+        if envelope.sender != worker:
+            raise PermanentError("forbidden", "A worker speaks for no other node.")
+        if envelope.target not in (None, self.node):
+            raise PermanentError("forbidden", "A worker may call only its site.")
+        if not ((known := self._handlers.get(envelope.operation)) and known[0].is_for_workers):
+            raise PermanentError("forbidden", f"A worker may not ask for {quoted(envelope.operation)}.")
 
     async def _pass_on(self, envelope: _Envelope, send: Send) -> Body:
         assert envelope.target

@@ -10,8 +10,10 @@ import msgspec
 import pyarrow as pa
 
 from rgma.catalog.access import Access
+from rgma.consumer.subscription import Subscription
 from rgma.engine.call import Call
-from rgma.engine.engine import Engine, Stream
+from rgma.engine.engine import Engine
+from rgma.engine.outcome import Stream
 from rgma.engine.reads import Query
 from rgma.language.statements import Select, Subscribe
 from rgma.model.caller import Action, Principal
@@ -156,6 +158,7 @@ class Querying:
         assert isinstance(stream, Stream)
         message, reader = io.BytesIO(), None
         async with stream.running as subscription, aclosing(subscription.frames()) as frames:
+            assert isinstance(subscription, Subscription)
             self._warn_of_absent(subscription.taps.missing)
             self.consumer.started.set()
             async for frame in frames:

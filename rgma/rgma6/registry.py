@@ -8,9 +8,11 @@ import msgspec
 import pyarrow as pa
 
 from rgma.bulk.ipc import from_ipc
+from rgma.bulk.types import arrow_type
 from rgma.catalog.access import Access
 from rgma.catalog.directory import Claim, State
 from rgma.catalog.keyvalue import Revision
+from rgma.consumer.provenance import checked_batch
 from rgma.engine.engine import Engine
 from rgma.model.caller import Action, Principal
 from rgma.model.clock import SECOND
@@ -122,8 +124,9 @@ class Registry:
                 listing = await membership.network.call(node, _LIST, table.id, patience=patience)
             except TemporaryError:
                 return found.away.append(directory.nodes[node].name)
-            found.entries += listing.entries
-            found.responders += listing.responders
+            own = f"{directory.nodes[node].name}/"
+            found.entries += [entry for entry in listing.entries if entry.node == node]
+            found.responders += [name for name in listing.responders if name.startswith(own)]
             found.has_other_rows |= listing.has_other_rows
 
         await ask(membership.me.id)
@@ -177,6 +180,10 @@ class Registry:
         request = _Static(self._engine.catalog.schema_revision, reader, entry.id, table.id, select, columns)
         try:
             rows, warnings = await self._membership.network.call(entry.node, _STATIC, request)
+            if rows and (node := self._engine.catalog.directory.nodes[entry.node]).is_worker:
+                asked = [table.column(name) for name in columns]
+                schema = pa.schema((column.slot, arrow_type(column.type)) for column in asked)
+                checked_batch(rows, node, table, schema, asked)
         except TemporaryError as error:
             return None, [f"Producer {entry.id} did not answer: {error}"]
         return from_ipc(rows) if rows else None, warnings

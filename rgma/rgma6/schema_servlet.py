@@ -34,6 +34,8 @@ class SchemaServlet:
         """The caller's view of the current schema, and the VDB."""
         if changes and not request.flag("canForward"):
             raise invalid("A change to the schema needs canForward=true.")
+        if changes and self.engine.membership.me.is_worker:
+            raise invalid("This node is a worker. Change the schema at its site.")
         await self.engine.membership.replication.try_to_catch_up()
         schema = self.engine.catalog.schema
         return Access(schema, request.principal), schema.vdb(request.text("vdbName")).name

@@ -160,6 +160,8 @@ class Servlets:
         return self._created(OnDemand(self._resources.next_id(owner), owner, self._engine, handler))
 
     async def _create_consumer(self, request: Request) -> bytes:
+        if self._engine.membership.me.is_worker:
+            raise PermanentError("unsupported", "This node is a worker. Create consumers at its site.")
         text, type = request.text("select"), request.text("queryType")
         if type not in list(QueryType):
             raise invalid(f"queryType is {quoted(type)}. Give {' or '.join(QueryType)}.")

@@ -32,6 +32,10 @@ def new_authority() -> str:
     return private + builder.sign(key, hashes.SHA256()).public_bytes(_PEM).decode()
 
 
+def certificate_in(authority: str) -> str:
+    return x509.load_pem_x509_certificate(authority.encode()).public_bytes(_PEM).decode()
+
+
 def issue(authority: str, public: str, node: str, hosts: Iterable[str]) -> str:
     """It is good for a server only, so no node can pass for a caller with it."""
     key, ca = _private(authority), x509.load_pem_x509_certificate(authority.encode())

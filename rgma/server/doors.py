@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
 
@@ -61,6 +62,8 @@ _STATEMENT = msgspec.json.Decoder(_Statement, float_hook=_json_number)
 _PROMISE = msgspec.json.Decoder(_Promise)
 _DECLARATION = msgspec.json.Decoder(_Declaration)
 _TOKEN = msgspec.json.Decoder(Wanted)
+_APPLICATION = msgspec.json.Decoder(links.Application)
+_LARGEST_APPLICATION = 1 << 20
 
 
 def _decoded(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
@@ -100,8 +103,10 @@ class Doors:
             if first == "ca" and not slash and request.method == "GET":
                 return self._sign_in.trust.ca_reply()
             if first == "peer" and not slash:
-                self._sign_in.check_peer(request)
-                return await links.accept(request, self._engine.membership.network)
+                admit = partial(self._sign_in.check_peer, request, self._engine.catalog.directory)
+                return await links.accept(request, self._engine.membership.network, admit)
+            if first == "enrol" and not slash and request.method == "POST":
+                return await self._enrol(request)
             principal = await self._sign_in.principal(request)
             if (methods := self.routes.get(first + slash)) is None:
                 raise PermanentError("not_found", f"There is no {quoted(request.path)}. Send SQL to /sql.")
@@ -121,6 +126,14 @@ class Doors:
             return error_reply(
                 request, PermanentError("internal", "The node met a fault of its own. Its log has more.")
             )
+
+    async def _enrol(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._sign_in.check_may_enrol(request)
+        worker = _decoded(_APPLICATION, await self._bodies.text(request, _LARGEST_APPLICATION, "/enrol"))
+        await self._engine.membership.workers.enrol(worker.id, worker.name, worker.key, worker.catalog)
+        by = Principal(f"worker:{worker.name}", request.remote or "")
+        self._engine.audit.record(by, "node", f"Enrolled {worker.name}")
+        return json_reply({"ok": True})
 
     async def _sql(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
         headers = request.headers

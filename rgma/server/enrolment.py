@@ -1,9 +1,13 @@
-"""Gets a node its certificate from the first node, which has the CA's key. The node's own key never moves."""
+"""Gets a node its certificate from the first node, which has the CA's key. The node's own key never moves.
+
+A worker signs its own instead. Any name that the federation's CA gave it might one day be a trusted node's.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress
 
 from rgma.catalog.membership import Membership
+from rgma.client.local import own_ca_path
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.storage import disk_errors, write_private
 from rgma.peer.network import Caller, Operation
@@ -12,7 +16,7 @@ from rgma.server.trust import Trust
 
 # A public key and its hosts, for a certificate and the CA's.
 _ENROL = Operation[tuple[str, list[str]], None, tuple[str, str]](
-    "enrol", tuple[str, list[str]], None, tuple[str, str]
+    "certify", tuple[str, list[str]], None, tuple[str, str]
 )
 _AUTHORITY = Operation[None, None, str | None]("authority", None, None, str | None)
 
@@ -21,6 +25,7 @@ class Enrolment:
     def __init__(self, settings: Settings, trust: Trust, membership: Membership, *, is_first: bool) -> None:
         self.path = settings.folder / "node.pem"
         self._authority = settings.folder / "authority.pem"
+        self._own_ca = own_ca_path(settings.folder)
         self._trust = trust
         self._membership = membership
         self._is_first = is_first
@@ -35,6 +40,9 @@ class Enrolment:
         from rgma.server import certificates
 
         trust, membership = self._trust, self._membership
+        if trust.is_worker:
+            with disk_errors():
+                return self._sign_own(hosts)
         with suppress(FileNotFoundError, ValueError):
             if trust.ca and certificates.is_current(self.path.read_text(), trust.ca, hosts):
                 return
@@ -45,11 +53,26 @@ class Enrolment:
             raise PermanentError(
                 "conflict",
                 "The first node does not have the CA that this node's join token pins. "
-                "Set RGMA_JOIN_TOKEN to what `rgma token join` prints there.",
+                "Set RGMA_JOIN_TOKEN to what `rgma token join --trusted` prints there.",
             )
         with disk_errors():
             write_private(self.path, private + certificate)
             trust.save()
+
+    def _sign_own(self, hosts: Collection[str]) -> None:
+        from rgma.server import certificates
+
+        if not self._authority.exists():
+            write_private(self._authority, certificates.new_authority())
+        authority = self._authority.read_text()
+        write_private(self._own_ca, certificates.certificate_in(authority))
+        with suppress(FileNotFoundError, ValueError):
+            if certificates.is_current(self.path.read_text(), authority, hosts):
+                return
+        private, public = certificates.new_key()
+        write_private(
+            self.path, private + certificates.issue(authority, public, self._membership.me.id, hosts)
+        )
 
     async def _on_enrol(self, request: tuple[str, list[str]], caller: Caller[None]) -> tuple[str, str]:
         from rgma.server import certificates

@@ -69,6 +69,8 @@ class Memory(msgspec.Struct, frozen=True):
     id: str
     join: str | None = None
     marker: tuple[int, int] | None = None  # Changes when the folder is copied or restored.
+    is_worker: bool = False
+    catalog: int = 0  # The identity of the one that it has joined.
 
 
 def recall(folder: Path) -> Memory:

@@ -18,20 +18,21 @@ from yarl import URL
 
 from rgma.catalog import directory
 from rgma.catalog.membership import Identity
-from rgma.client.local import announce, join_token_path, owner_token_path
+from rgma.client.local import announce, owner_token_path
 from rgma.engine.engine import Engine
+from rgma.engine.vouching import Vouching
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
 from rgma.model.storage import disk_errors
 from rgma.rgma6.servlets import Servlets
-from rgma.server import links
+from rgma.server import keys, links
 from rgma.server.doors import Doors
 from rgma.server.enrolment import Enrolment
 from rgma.server.folder import Memory, claimed, marker_of, recall, remember, token_in
 from rgma.server.rgma6_port import open_rgma6_port
 from rgma.server.settings import Settings
-from rgma.server.signin import SignIn
+from rgma.server.signin import SignIn, is_from_worker
 from rgma.server.tls import serving_tls
 from rgma.server.tokens import Token, Tokens
 from rgma.server.trust import Trust
@@ -64,12 +65,15 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         try:
             with disk_errors():
                 memory, given = recall(folder), os.environ.get("RGMA_JOIN_TOKEN", "").strip()
-                trust = Trust(settings, given or token_in(join_token_path(folder)))
-                identity = _identity(settings, memory, listener, scheme)
+                trust = Trust(settings, memory, given)
+                identity = _identity(settings, memory, trust, listener, scheme)
                 await trust.check_scheme(URL(identity.join or ""))
-                dialler = links.Dialler(trust, through_proxy=settings.outbound_only)
+                dialler = links.Dialler(
+                    trust, identity.node, memory.catalog, through_proxy=settings.outbound_only
+                )
                 stack.push_async_callback(dialler.close)
-                engine = Engine(folder, identity, dialler.dial, settings.limits, clock)
+                vouching = Vouching(settings.workers, settings.admins)
+                engine = Engine(folder, identity, dialler.dial, settings.limits, clock, vouching)
                 stack.push_async_callback(engine.close)
                 tokens = stack.enter_context(closing(Tokens(folder, clock, partial(_audit_token, engine))))
                 sign_in = SignIn(settings, token_in(owner_token_path(folder)), trust, tokens, clock)
@@ -80,7 +84,11 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 await engine.join()
                 # Until it has met the keeper, a restored folder may yet learn of tables that it once had.
                 marker = marker_of(folder) if engine.membership.has_met_keeper else memory.marker
-                if (current := Memory(memory.id, identity.join, marker)) != memory:
+                if (
+                    current := Memory(
+                        memory.id, identity.join, marker, trust.is_worker, engine.catalog.identity
+                    )
+                ) != memory:
                     remember(folder, current)
                 trust.save()
         except sqlite3.DatabaseError as error:
@@ -91,7 +99,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         doors, recovered = Doors(engine, sign_in, about, servlets), asyncio.Event()
 
         async def peers_first(request: web.BaseRequest) -> web.StreamResponse:
-            if request.path != "/peer":
+            if request.path != "/peer" or is_from_worker(request, engine.catalog.directory):
                 await recovered.wait()
             return await doors.handle(request)
 
@@ -128,7 +136,9 @@ def _audit_token(engine: Engine, by: Principal, change: str, token: Token) -> No
     engine.audit.record(by, "token", f"{change} {msgspec.json.encode(token.to_json()).decode()}")
 
 
-def _identity(settings: Settings, memory: Memory, listener: socket.socket, scheme: str) -> Identity:
+def _identity(
+    settings: Settings, memory: Memory, trust: Trust, listener: socket.socket, scheme: str
+) -> Identity:
     """A node that has joined another stays its child, even if a later start does not say so."""
     join = settings.join or memory.join
     if settings.outbound_only and not join:
@@ -136,11 +146,19 @@ def _identity(settings: Settings, memory: Memory, listener: socket.socket, schem
     if scheme == "https" and (settings.advertise or "").startswith("http:"):
         raise PermanentError("invalid_request", "This node serves TLS, so advertise needs an https URL.")
     host, port = listener.getsockname()[:2]
-    is_anywhere = ipaddress.ip_address(host).is_unspecified and not (
-        settings.advertise or settings.outbound_only
+    # A node that dialled a worker would show it a trusted credential.
+    outbound_only = settings.outbound_only or trust.is_worker
+    is_anywhere = ipaddress.ip_address(host).is_unspecified and not (settings.advertise or outbound_only)
+    url = None if is_anywhere or outbound_only else settings.advertise or _url(listener, scheme)
+    node = directory.Node(
+        memory.id,
+        settings.name,
+        settings.site,
+        url,
+        outbound_only=outbound_only,
+        is_worker=trust.is_worker,
+        key=keys.key_of(trust.credential.text),
     )
-    url = None if is_anywhere or settings.outbound_only else settings.advertise or _url(listener, scheme)
-    node = directory.Node(memory.id, settings.name, settings.site, url, outbound_only=settings.outbound_only)
     return Identity(node, join, port if is_anywhere else None, scheme)
 
 

@@ -12,7 +12,7 @@ from rgma.bulk.encode import NO_GAPS, GapTexts, encode, encoder
 from rgma.consumer.queries import Run
 from rgma.consumer.reader import HEARTBEAT_SECONDS
 from rgma.engine.call import Call
-from rgma.engine.engine import Outcome, Stream
+from rgma.engine.outcome import Outcome, Stream
 from rgma.engine.reads import Query
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format

@@ -10,6 +10,7 @@ import msgspec
 
 from rgma.client.local import default_data_dir
 from rgma.engine.limits import Limits
+from rgma.engine.vouching import WorkerSettings
 from rgma.model.errors import PermanentError, quoted
 from rgma.rgma6.settings import Rgma6Settings
 
@@ -65,6 +66,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     socket: Text | None = None
     admins: tuple[Text, ...] = ()
     issuers: tuple[Issuer, ...] = ()
+    workers: WorkerSettings = WorkerSettings()
     limits: Limits = Limits()
     rgma6: Rgma6Settings = Rgma6Settings()
 

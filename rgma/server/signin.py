@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 from aiohttp import web
 from yarl import URL
 
+from rgma.catalog.directory import Directory
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
-from rgma.server import unix
 from rgma.server.credentials import OWNER, Credential, Watch, ended, principal_at, unauthenticated
+from rgma.server import keys, unix
 from rgma.server.settings import Settings
 from rgma.server.tokens import Tokens, digest_of
 from rgma.server.trust import Trust
@@ -69,11 +70,30 @@ class SignIn:
             self.watch.follow(credential)
         return principal_at(credential, request.remote or _THIS_HOST, credential.name in self._admins)
 
-    def check_peer(self, request: web.BaseRequest) -> None:
+    def check_peer(self, request: web.BaseRequest, directory: Directory) -> str | None:
+        """Gives the caller's id if it is a worker, and None if it is trusted."""
+        self._check_takes_nodes(request)
+        token = _bearer(request) or ""
+        node = directory.nodes.get(keys.holder_of(token) or "")
+        is_known = node is not None and node.key == keys.key_of(token)
+        if node and is_known and node.is_member:
+            return node.id if node.is_worker else None
+        if self._is_open or digest_of(token) == self._join_digest:
+            return None
+        if is_known:
+            raise PermanentError("forbidden", "That node has been forgotten or replaced.")
+        raise unauthenticated("Send Authorization: Bearer TOKEN, with a node's credential.")
+
+    def check_may_enrol(self, request: web.BaseRequest) -> None:
+        self._check_takes_nodes(request)
+        if digest_of(_bearer(request) or "") != digest_of(keys.workers_secret(self.trust.secret)):
+            raise unauthenticated("Send Authorization: Bearer TOKEN, with what `rgma token join` prints.")
+
+    def _check_takes_nodes(self, request: web.BaseRequest) -> None:
+        if self.trust.is_worker:
+            raise PermanentError("conflict", "It is a worker, which no node can join. Join its site.")
         if self._is_open:
             _refuse_other_sites(request, on_loopback=True)
-        elif digest_of(_bearer(request) or "") != self._join_digest:
-            raise unauthenticated("Send Authorization: Bearer TOKEN, with what `rgma token join` prints.")
 
     async def _of_connection(self, request: web.BaseRequest) -> Credential:
         task, plain, secure = request.task, *map(request.get_extra_info, ("socket", "ssl_object"))
@@ -94,6 +114,12 @@ class SignIn:
         from rgma.server.voms import Voms
 
         return Holders(Voms(self._voms_dir, self._client_ca))
+
+
+def is_from_worker(request: web.BaseRequest, directory: Directory) -> bool:
+    """As it claims."""
+    node = directory.nodes.get(keys.holder_of(_bearer(request) or "") or "")
+    return node is not None and node.is_worker
 
 
 def _bearer(request: web.BaseRequest) -> str | None:

@@ -1,7 +1,7 @@
-"""How nodes know each other: the join token, and the CA that it pins.
+"""How nodes know each other: their credentials, the join token, and the CA that it pins.
 
 A join token is SECRET, or SECRET.ca-SHA256 once the federation has a CA. A node that dials another gets
-the CA from it unverified, checks that against the pin, and sends the secret only under it.
+the CA from it unverified, checks that against the pin, and sends a secret only under it.
 """
 
 import asyncio
@@ -16,11 +16,13 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from rgma.client.local import ANY_NODE, ca_path, join_token_path
+from rgma.client.local import ANY_NODE, ca_path, join_token_path, served_ca_path, worker_token_path
 from rgma.client.tls import load_authorities
 from rgma.model.errors import PermanentError
 from rgma.model.storage import write_private
 from rgma.peer.link import RefusedError
+from rgma.server import keys
+from rgma.server.folder import Memory, token_in
 from rgma.server.settings import Settings
 
 _PINNED = re.compile(r"(.+)\.ca-([0-9a-f]{64})")
@@ -34,8 +36,29 @@ def _der(pem: str) -> bytes:
     return ssl.PEM_cert_to_DER_cert(found[0])
 
 
+def _join_token(settings: Settings, memory: Memory, given: str) -> str:
+    """Empty for a worker that was given none."""
+    if not keys.is_for_workers(given):
+        if memory.is_worker and given:
+            raise PermanentError(
+                "conflict",
+                "This folder is a worker's, and RGMA_JOIN_TOKEN is not for workers. Unset it, or give "
+                "another --data.",
+            )
+    elif memory.is_worker or (settings.auth and (settings.join or memory.join)):
+        return given
+    elif settings.auth:
+        raise PermanentError("invalid_request", "RGMA_JOIN_TOKEN is for workers, and a worker needs --join.")
+    else:
+        given = ""  # Under --no-auth all nodes are trusted.
+    return "" if memory.is_worker else given or token_in(join_token_path(settings.folder))
+
+
 class Trust:
-    def __init__(self, settings: Settings, join_token: str) -> None:
+    def __init__(self, settings: Settings, memory: Memory, given: str) -> None:
+        join_token = _join_token(settings, memory, given)
+        self.is_worker = memory.is_worker or keys.is_for_workers(join_token)
+        self.credential = keys.NodeCredential(settings.folder, memory.id)
         pinned = _PINNED.fullmatch(join_token)
         if not pinned and ".ca-" in join_token:
             raise PermanentError("invalid_request", "The join token is cut short or altered. Copy it again.")
@@ -61,21 +84,27 @@ class Trust:
 
     def save(self) -> None:
         """Call it only once the node has joined, so that a wrong token replaces nothing."""
-        folder, token = self._settings.folder, f"{self.secret}.ca-{self.pin}" if self.pin else self.secret
-        for path, text in ((ca_path(folder), self.ca), (join_token_path(folder), f"{token}\n")):
+        folder, pin = self._settings.folder, f".ca-{self.pin}" if self.pin else ""
+        tokens = {
+            join_token_path(folder): f"{self.secret}{pin}\n",
+            worker_token_path(folder): f"{keys.workers_secret(self.secret)}{pin}\n",
+        }
+        while self.is_worker and tokens:  # Any that it has are from a time when it ran alone.
+            tokens.popitem()[0].unlink(missing_ok=True)
+        for path, text in {ca_path(folder): self.ca, **tokens}.items():
             if text and not (path.exists() and path.read_text() == text):
                 write_private(path, text)
 
     def ca_reply(self) -> web.Response:
-        if not self.ca:
+        if not (path := served_ca_path(self._settings.folder)).exists():
             raise PermanentError("not_found", "This node has no CA, as it has not needed TLS.")
-        return web.Response(text=self.ca, content_type="application/x-pem-file")
+        return web.Response(text=path.read_text(), content_type="application/x-pem-file")
 
     async def check_scheme(self, url: URL) -> None:
         if url.scheme == "http" and not self._settings.allow_plain_http and not await is_loopback(url):
             raise PermanentError(
                 "forbidden",
-                f"{url} would get the join token unencrypted. Use https, or give --allow-plain-http.",
+                f"{url} would get this node's credential unencrypted. Use https, or give --allow-plain-http.",
             )
 
     async def options(self, url: URL, session: aiohttp.ClientSession) -> dict[str, Any]:

@@ -36,7 +36,8 @@ def test_version(run):
 def test_commands_find_the_users_own_node(own_node, run):
     assert run("rgma", "token").out == f"{own_node.token}\n"
     assert run("rgma-shell", "-c", "SELECT 1 AS n", "--format", "csv").out.split() == ["n", "1"]
-    assert run("rgma", "token", "join").out.split() == (own_node.data / "join.token").read_text().split()
+    for file, *flags in [("worker.token",), ("join.token", "--trusted")]:
+        assert run("rgma", "token", "join", *flags).out.split() == (own_node.data / file).read_text().split()
     own_node.kill()
     assert run("rgma", "token", "--data", own_node.data).out == f"{own_node.token}\n"
     for done in [run("rgma", "token"), run("rgma-shell", "-c", "SELECT 1")]:

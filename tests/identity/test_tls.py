@@ -1,17 +1,20 @@
 import asyncio
 import shutil
+import socket
 import ssl
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import trustme
-from harness import NodeProcess
+from harness import NodeProcess, worker_token
 from secured import TlsNode, join_token, joining
 
 import rgma
 from rgma.client import profile
+from rgma.client.local import ANY_NODE
 from rgma.server import certificates
 
 
@@ -78,6 +81,27 @@ def test_nodes_enrol_through_any_member_and_a_reimaged_one_rejoins(first, tmp_pa
             worker.sql("INSERT INTO spread VALUES (8)")
             assert first.post("SELECT n FROM spread", query="partial=true").json()["rows"] == [[8]]
             assert (worker.data / "node.pem").read_text() != former
+
+
+def test_a_worker_signs_its_own_certificate_and_so_cannot_pass_for_a_trusted_node(first, tmp_path):
+    first.sql("CREATE TABLE sealed (n INTEGER)")
+    options = ("--name", "w", "--join", first.url, "--tls")
+    with NodeProcess(
+        tmp_path / "w", *options, environment={"RGMA_JOIN_TOKEN": worker_token(first)}
+    ) as worker:
+        with rgma.connect() as db:
+            db.execute("INSERT INTO sealed VALUES (1)")
+        assert first.rows("FROM sealed") == [[1]]
+        for name in ("127.0.0.1", "w", ANY_NODE):
+            with (
+                socket.create_connection(("127.0.0.1", urlsplit(worker.url).port)) as connection,
+                pytest.raises(ssl.SSLCertVerificationError, match="issuer"),
+            ):
+                first.context().wrap_socket(connection, server_hostname=name)
+        worker.stop()
+        worker.environment = {}
+        worker.start()
+        assert first.rows("FROM sealed") == [[1]]
 
 
 def test_a_node_does_not_join_a_parent_that_it_cannot_verify(first, tmp_path, run):

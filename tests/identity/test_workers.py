@@ -1,0 +1,400 @@
+"""What a worker may do, and what it may not even if its code has been changed."""
+
+import shutil
+import uuid
+from contextlib import contextmanager
+
+import msgspec
+import pyarrow as pa
+import pytest
+from clocked import ClockedFederation, NodeThread
+from harness import JOIN_TOKEN, Http, stopped, worker_token
+from observing import Subscriber, eventually, refusal
+
+from rgma.catalog.directory import Claim, Holding, Report
+from rgma.catalog.leases import HEARTBEAT, SURVEY, Heartbeat
+from rgma.catalog.replication import HOLD
+from rgma.catalog.workers import WORKER_BEAT
+from rgma.consumer.terms import Terms
+from rgma.consumer.uplink import PASS_UP, Passed
+from rgma.engine.publishing import Publishing
+from rgma.engine.vouching import WorkerSettings
+from rgma.model.caller import Attribute, Principal
+from rgma.model.errors import PermanentError
+from rgma.server.signin import SignIn
+
+OPEN_TO_WORKERS = {"adopt", "catalog.pull", "worker heartbeat", "worker holding", "pass up"}
+
+
+@pytest.fixture(scope="module")
+def grid(tmp_path_factory):
+    """`hub` keeps the catalog, and `site` has the workers w1 and w2."""
+    with ClockedFederation(tmp_path_factory.mktemp("workers")) as nodes:
+        hub, vouched = nodes.add("hub"), WorkerSettings(users=("a*", "bob", "root"), groups=("physics",))
+        settings = {"join": hub.url, "workers": vouched, "admins": ("unix:ada",)}
+        site = nodes.enter_context(NodeThread(nodes.folder / "site", nodes.clock, "site", **settings))
+        yield hub, site, nodes.add_worker("w1", site), nodes.add_worker("w2", site)
+
+
+@pytest.fixture
+def t(grid):
+    name = f"t_{uuid.uuid4().hex[:8]}"
+    hub, _, w1, w2 = grid
+    hub.sql(f"CREATE TABLE {name} (host TEXT PRIMARY KEY, v INT) WITH (host = host)")
+    w1.sql(f"INSERT INTO {name} VALUES ('w1', 1)")
+    w2.sql(f"INSERT INTO {name} VALUES ('w2', 2)")
+    yield name
+    hub.sql(f"DROP TABLE {name} CASCADE")
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    with ClockedFederation(tmp_path) as federation:
+        yield federation
+
+
+@pytest.fixture
+def user(monkeypatch):
+    """Stands in for the kernel, since a test has only one user id to show on a UNIX socket."""
+    principals, real = {}, SignIn.principal
+
+    async def principal(self, request):
+        return principals.get(request.headers["Authorization"].split()[-1]) or await real(self, request)
+
+    def at(node, name, *groups, is_admin=False):
+        client = Http()
+        client.url, client.token = node.url, uuid.uuid4().hex
+        principals[client.token] = Principal(name, "127.0.0.1", tuple(map(Attribute, groups)), is_admin)
+        return client
+
+    monkeypatch.setattr(SignIn, "principal", principal)
+    return at
+
+
+def credential(node):
+    return (node.data / "node.token").read_text().strip()
+
+
+def door_status(node, token, method="GET", path="/peer"):
+    """400 is for a caller that is let in, but has not asked for a WebSocket."""
+    return node.request(method, path, headers={"Authorization": f"Bearer {token}"}).status
+
+
+def call_site(worker, operation, request):
+    async def ignore(part):
+        pass
+
+    return worker.wait(worker.engine.membership.replication.call_site(operation, request, ignore))
+
+
+def test_the_site_refuses_a_workers_credential_all_but_a_few_operations(grid):
+    hub, site, w1, _ = grid
+    network, ids = w1.engine.membership.network, [node.engine.membership.me.id for node in grid]
+    served = {op.name: op for node in (hub, site) for op in node.engine.membership.network.operations()}
+    assert {name for name, op in served.items() if op.is_for_workers} == OPEN_TO_WORKERS
+    assert {"fragment", "follow", "take", "catalog.commit", "catalog.push", "certify"} < served.keys()
+    for trusted in (site, hub):
+        link, _ = w1.wait(network.connect(trusted.url))
+        for name in served.keys() - OPEN_TO_WORKERS:
+            with pytest.raises(PermanentError, match="A worker may not ask for"):
+                w1.wait(network.call(link, served[name], None))
+        forged = msgspec.msgpack.encode([ids[3], None, "catalog.pull", 5.0, 0, [0, 0]])
+        with pytest.raises(PermanentError, match="speaks for no other node"):
+            w1.wait(link.call(forged, None, 5))
+    for other in (ids[0], ids[3]):
+        with pytest.raises(PermanentError, match="only its site"):
+            w1.wait(network.call(other, SURVEY, []))
+
+
+def test_each_secret_opens_only_its_own_door_and_a_worker_keeps_no_join_token(grid):
+    hub, site, w1, _ = grid
+    assert [door_status(site, token) for token in (credential(w1), credential(hub))] == [400, 400]
+    assert [door_status(site, token) for token in (worker_token(site), credential(w1) + "x")] == [401, 401]
+    assert door_status(site, credential(w1), "POST", "/enrol") == 401
+    assert door_status(site, credential(w1), "GET", "/caller") == 401
+    assert door_status(w1, JOIN_TOKEN) == door_status(w1, worker_token(site), "POST", "/enrol") == 409
+    on_disk = b"".join(path.read_bytes() for path in w1.data.rglob("*") if path.is_file())
+    for secret in (JOIN_TOKEN, worker_token(site), credential(site), credential(hub)):
+        assert secret.encode() not in on_disk
+    listed = hub.rows("SELECT name, parent, url FROM rgma.nodes WHERE is_worker")
+    assert listed == [["w1", "site", None], ["w2", "site", None]]
+
+
+def test_a_workers_catalog_tells_nothing_of_other_nodes_rows(grid):
+    hub, site, w1, w2 = grid
+    hub.sql("CREATE TABLE notes (word TEXT) -- in the audit trail")
+    for node in (site, w2):
+        producer = node.declare("p", "notes", "word = 'hushed'")
+        assert node.post("INSERT INTO notes VALUES ('hushed')", headers=producer).status == 200
+    w1.sql("INSERT INTO notes VALUES ('mine')")
+    copies = [b"".join(n.wait(n.engine.catalog.values_under(""))) for n in (site, w1)]
+    for secret in (b"hushed", b"in the audit trail", b'"w2"', site.engine.membership.me.key.encode()):
+        assert [secret in copy for copy in copies] == [True, False]
+
+
+def test_a_worker_registers_only_itself(grid, t):
+    hub, _, w1, w2 = grid
+    catalog, me = w1.engine.catalog, w1.engine.membership.me
+    table = catalog.schema.tables[f"default.{t}"].id
+    for holding, reason in [
+        (Holding(["=", "c2"]), "no holding"),
+        (Holding(["=", "c2", "text"]), "does not fit"),
+        (Holding(claims=(Claim("s", ["and"], 0, 1, True, True),)), "other nodes' rows"),
+    ]:
+        with pytest.raises(PermanentError, match=reason):
+            call_site(w1, HOLD, (table, holding, catalog.revision))
+    call_site(w1, HOLD, (table, Holding(["and"]), catalog.revision))
+    held = hub.rows("SELECT node, predicate FROM rgma.holdings WHERE table_name = ? ORDER BY 1", [t])
+    assert [(node, "'w1'" in where) for node, where in held] == [("w1", True), ("w2", False)]
+
+    def beat(**lies):
+        node = msgspec.structs.replace(me, **lies)
+        call_site(w1, WORKER_BEAT, Heartbeat(node, Report(0, {}), catalog.revision))
+
+    before = hub.rows("FROM rgma.nodes")
+    beat(id=w2.engine.membership.me.id, is_worker=False, parent=None, url=w1.url)
+    with pytest.raises(PermanentError, match="has enrolled as w1"):
+        beat(name="w2")
+    assert hub.rows("FROM rgma.nodes") == before
+
+
+def test_local_users_have_their_own_rights_through_the_site(grid, t, user):
+    hub, _, w1, w2 = grid
+    alice = user(w1, "unix:alice")
+    assert refusal(alice.post(f"FROM {t}")) == (403, "forbidden")
+    hub.sql(f'GRANT SELECT, INSERT, DELETE ON {t} TO "unix:alice" WHERE v < 10')
+    assert alice.rows(f"FROM {t} ORDER BY 1") == [["w1", 1], ["w2", 2]]
+    assert alice.rows(f"SELECT v FROM {t} WHERE host = ?", ["w2"]) == [[2]]
+    assert alice.rows(f"FROM {t} WHERE false") == [] and alice.rows(f"EXPLAIN FROM {t}")
+    assert len(alice.arrow(f"FROM {t}, range(200000)")) == 400_000
+    with Subscriber(alice, f"SELECT v FROM {t}") as subscriber:
+        w2.sql(f"INSERT INTO {t} VALUES ('w2', 50), ('w2', 3)")
+        assert subscriber.values(1) == [3]
+        alice.sql(f"INSERT INTO {t} SELECT 'w1', sum(v) FROM {t}")
+        assert subscriber.values(1) == [4]
+    assert refusal(alice.post("SUBSCRIBE FROM absent")) == (404, "unknown_table")
+    for _ in range(2):
+        reply = alice.post(f"DELETE FROM {t} WHERE v = 3", headers={"Rgma-Sequence": "w:1"})
+        assert reply.json() == {"deleted": 1}
+    assert hub.rows(f"SELECT host, v, RgmaOriginalServer FROM {t}") == [["w1", 4, "w1"]]
+    assert alice.sql(f"DELETE FROM history({t}) WHERE v < 4") == {"deleted": 3}
+
+    assert refusal(alice.post("CREATE TABLE hers (n INT)")) == (403, "forbidden")
+    hub.sql('GRANT CREATE ON SCHEMA default TO "unix:alice"')
+    alice.sql("CREATE TABLE hers (n INT)")
+    alice.sql("INSERT INTO hers VALUES (1 + 1)")
+    assert alice.rows("FROM hers") == [[2]]
+    assert "Rules cannot be changed" in alice.post("GRANT SELECT ON hers TO PUBLIC").error["message"]
+
+
+def test_a_worker_vouches_for_no_admin_and_only_for_those_that_its_site_allows(grid, t, user):
+    hub, _, w1, _ = grid
+    names = ["unix:root", "unix:ada", "unix:carol", "alice", "owner", "CN=Alice"]
+    grantees = ", ".join(f'"{name}"' for name in names)
+    hub.sql(f"GRANT SELECT ON {t} TO {grantees}, GROUP ops")
+    for name in names:
+        assert "cannot vouch" in user(w1, name).post(f"FROM {t}").error["message"]
+        assert "worker:w1 has not" in user(w1, name, "ops", is_admin=True).post(f"FROM {t}").error["message"]
+    bob = user(w1, "unix:bob", "ops", "physics", is_admin=True)
+    assert refusal(bob.post(f"FROM {t}")) == (403, "forbidden")
+    hub.sql(f"GRANT SELECT ON {t} TO GROUP physics")
+    assert len(bob.rows(f"FROM {t}")) == 2
+    for sql in (f"INSERT INTO {t} VALUES ('site', 1)", "CHECKPOINT"):
+        with pytest.raises(PermanentError, match="never as its site"):
+            call_site(w1, PASS_UP, Passed(sql, Terms(Principal("unix:bob", "")).asker()))
+
+
+def test_a_workers_owner_is_an_admin_of_its_own_rows_alone(grid, t):
+    hub, _, w1, _ = grid
+    hub.sql(f"CREATE ARCHIVE {t}_copy ON {t}")
+    for sql in (
+        f"FROM {t}",
+        f"SELECT v FROM {t} WHERE host = 'w2'",
+        f"SUBSCRIBE FROM {t}",
+        f"INSERT INTO {t} VALUES ('w1', (SELECT max(v) FROM {t}))",
+        f"DELETE FROM {t}",
+        f"DROP TABLE {t}",
+        f"CREATE ARCHIVE mine ON {t}",
+        f"GRANT SELECT ON {t} TO PUBLIC",
+        "CREATE SCHEMA mine",
+    ):
+        assert refusal(w1.post(sql)) == (403, "forbidden"), sql
+    assert w1.request("DELETE", "/nodes/w2?force=true").status == 403
+    assert refusal(w1.post(f"FROM {t}", query="producers=w1,w2")) == (403, "forbidden")
+    assert w1.post(f"FROM history({t})", query="producers=w1").json()["rows"] == [["w1", 1]]
+    assert w1.rows("FROM rgma.audit WHERE kind = 'schema'") == []
+    assert [t] in w1.rows("SELECT table_name FROM information_schema.tables")
+    hub.sql(f'GRANT SELECT ON {t} TO "worker:w1"')
+    assert w1.value(f"SELECT sum(v) FROM {t}") == 3
+
+
+def test_a_worker_refuses_rows_for_another_host_and_a_trusted_node_takes_them(grid, t):
+    hub, site, w1, _ = grid
+    assert "'w1'" in w1.post(f"INSERT INTO {t} VALUES ('w1', 5), ('w2', 5)").error["message"]
+    assert w1.bulk(t, pa.table({"host": ["w2"], "v": [5]})).status == 403
+    site.sql(f"INSERT INTO {t} VALUES ('switch', 7)")
+    assert hub.rows(f"FROM {t} ORDER BY 1") == [["switch", 7], ["w1", 1], ["w2", 2]]
+
+
+@contextmanager
+def altered(**methods):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, method in methods.items():
+            patch.setattr(Publishing, name, method)
+        yield
+
+
+@pytest.mark.parametrize("column", ["host", "RgmaOriginalServer"])
+def test_nothing_takes_a_row_that_an_altered_worker_publishes_as_another(grid, t, column, caplog):
+    hub, site, w1, _ = grid
+    hub.sql(f"CREATE ARCHIVE {t}_copy ON {t}")
+    site.sql(f"CREATE MATERIALIZED VIEW {t}_sum AS SELECT {column} AS node, sum(v) FROM {t} GROUP BY ALL")
+    honest = [["w1", 1], ["w2", 2]]
+    assert hub.rows(f"FROM {t}_sum ORDER BY 1") == honest
+    eventually(lambda: hub.value("SELECT lag FROM rgma.archives WHERE name = ?", [f"{t}_copy"]) == 0)
+    origin, server = Publishing._origin, {"_server": "w1" if column == "host" else "w2"}
+    with Subscriber(hub, f"SELECT {column}, v FROM {t}") as subscriber:
+        with altered(allowed=lambda *_: None, _origin=lambda *given: origin(*given) | server):
+            w1.sql(f"INSERT INTO {t} VALUES ('{'w2' if column == 'host' else 'w1'}', 666)")
+        while not (message := subscriber.message())["missing"]:
+            assert message["rows"] == []
+        assert (message["rows"], message["missing"]) == ([], ["w1"])
+    for sql in (
+        f"SELECT {column}, v FROM {t}",
+        f"SELECT {column}, max(v) FROM history({t}) GROUP BY ALL",
+        f"SELECT arg_max({column}, v) FROM history({t})",
+        f"FROM {t}_sum",
+    ):
+        reply = hub.post(sql, query="fresh=true")
+        assert "666" not in reply.body.decode() and "another node's" in reply.error["message"], sql
+    assert hub.post(f"SELECT {column}, v FROM {t}", query="producers=w1").status == 503
+    assert hub.rows(f"SELECT {column}, v FROM {t} ORDER BY 1") == honest  # From the archive.
+    assert hub.post(f"FROM {t}_sum ORDER BY 1", query="partial=true").json()["rows"] == honest
+    eventually(lambda: "cannot take rows from w1" in caplog.text)
+    assert hub.value("SELECT lag FROM rgma.archives WHERE name = ?", [f"{t}_copy"]) == 1
+
+
+def test_a_worker_cannot_slip_a_host_in_under_another_columns_name(grid, monkeypatch):
+    hub, _, w1, w2 = grid
+    hub.sql("CREATE TABLE pairs (host TEXT, note TEXT) WITH (host = host)")
+    w1.sql("INSERT INTO pairs VALUES ('w1', 'w2')")
+    w2.sql("INSERT INTO pairs VALUES ('w2', 'true')")
+    handlers = w1.engine.membership.network._handlers
+    operation, run = handlers["fragment"]
+
+    async def swapped(fragment, caller):
+        pieces = [msgspec.structs.replace(p, sql="SELECT note, host FROM pairs") for p in fragment.pieces]
+        return await run(msgspec.structs.replace(fragment, pieces=pieces), caller)
+
+    monkeypatch.setitem(handlers, "fragment", (operation, swapped))
+    reply = hub.post("FROM pairs", query="partial=true").json()
+    assert (reply["rows"], reply["missing"]) == ([["w2", "true"]], ["w1"])
+
+
+def test_archives_and_roll_ups_take_a_workers_rows_and_replay_those_that_it_has_let_go(nodes):
+    site = nodes.add("site")
+    worker = nodes.add_worker("w", site)
+    site.sql("CREATE TABLE t (host TEXT, v BIGINT) WITH (host = host, history = '1 minute')")
+    site.sql("CREATE ARCHIVE copy ON t")
+    site.sql("CREATE MATERIALIZED VIEW by_host AS SELECT host, count(*), max(v) FROM t GROUP BY host")
+    site.sql("CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM t")
+    count = 100_000
+    worker.load("t", pa.table({"host": ["w"] * count, "v": range(count)}))
+    assert site.rows("FROM by_host, total") == [["w", count, count - 1, count]]
+    nodes.clock.advance("1 hour")
+    [log] = (stored.log for stored in worker.engine.store.tables.values() if stored.log.end == count)
+    eventually(lambda: worker.sql("CHECKPOINT") and log.start == count)
+    worker.sql(f"INSERT INTO t VALUES ('w', {count})")
+    with Subscriber(site, f"SELECT v FROM history(t) WHERE v < 2 OR v >= {count}") as subscriber:
+        assert subscriber.values(3) == [0, 1, count]
+        worker.sql(f"INSERT INTO t VALUES ('w', {count + 1})")
+        assert subscriber.values(1) == [count + 1]
+
+
+def test_a_workers_token_takes_only_a_name_that_is_free_or_a_stopped_workers(nodes):
+    hub, site = nodes.of("hub", "site")
+    worker = nodes.add_worker("w", hub)
+    site.stop()
+    for name, reason in [("SITE", "trusted node is already"), ("W", "running node is already")]:
+        with pytest.raises(PermanentError, match=reason):
+            nodes.add_worker(name, hub, "usurper")
+    for node in (site, worker):
+        body = msgspec.json.encode({"id": node.engine.membership.me.id, "name": "new", "key": "0" * 64})
+        assert (
+            hub.request("POST", "/enrol", body, {"Authorization": f"Bearer {worker_token(hub)}"}).status
+            == 409
+        )
+    former = credential(worker)
+    with stopped(worker):
+        shutil.rmtree(worker.data)
+    assert hub.rows("SELECT state FROM rgma.nodes WHERE name = 'w' ORDER BY 1") == [["lost"], ["up"]]
+    assert [door_status(hub, token) for token in (former, credential(worker))] == [403, 400]
+    site.worker_token = worker_token(hub)
+    with pytest.raises(PermanentError, match="folder is a trusted node's"):
+        site.start()
+    assert hub.request("DELETE", "/nodes/site").status == 200
+    assert door_status(hub, credential(site)) == 403
+
+
+def test_a_forgotten_worker_is_cut_off_and_returns_only_with_the_token_and_a_new_credential(nodes):
+    site = nodes.add("site")
+    worker = nodes.add_worker("w", site)
+    site.sql("CREATE TABLE t (v INT)")
+    worker.sql("INSERT INTO t VALUES (1)")
+    former, me = credential(worker), worker.engine.membership.me
+    assert site.request("DELETE", "/nodes/w").status == 409
+    assert site.request("DELETE", "/nodes/w?force=true").status == 200
+    eventually(lambda: worker.post("FROM rgma.nodes").status == 503)
+    late = Heartbeat(me, Report(0, {}), site.engine.catalog.revision)  # From a site that has yet to hear.
+    with pytest.raises(PermanentError, match="forgotten or replaced"):
+        site.wait(site.engine.membership.network.call(me.parent, HEARTBEAT, late))
+    worker.stop()
+    worker.worker_token = ""
+    with pytest.raises(PermanentError, match="needs RGMA_JOIN_TOKEN again"):
+        worker.start()
+    worker.worker_token = worker_token(site)
+    worker.start()
+    assert site.rows("FROM t") == [[1]]
+    assert door_status(site, former) == 401
+
+
+def test_an_enrolled_worker_needs_neither_the_token_nor_the_catalogs_node(nodes):
+    hub, site = nodes.of("hub", "site")
+    worker = nodes.add_worker("w", site)
+    hub.sql("CREATE TABLE t (v INT)")
+    hub.sql("GRANT SELECT ON t TO PUBLIC")
+    worker.sql("INSERT INTO t VALUES (1)")
+    worker.worker_token = ""
+    with stopped(worker):
+        hub.stop()
+    worker.sql("INSERT INTO t VALUES (2)")
+    answer = worker.sql("SELECT sum(v) FROM t")
+    assert (answer["rows"], list(answer["as_of"])) == ([[3]], ["hub"])
+    site.stop()
+    worker.sql("INSERT INTO t VALUES (1 + 2)")
+    assert refusal(worker.post("FROM t")) == (503, "unavailable")
+    assert worker.post("SELECT sum(v) FROM t", query="producers=w").json()["rows"] == [[6]]
+
+
+def test_workers_follow_a_catalog_that_is_restored_and_register_their_rows_again(nodes):
+    site = nodes.add("site")
+    older = nodes.add_worker("older", site)
+    site.sql("CREATE TABLE t (v INT)")
+    with stopped(site):
+        shutil.copytree(site.data, nodes.folder / "backup")
+    newer = nodes.add_worker("newer", site)
+    site.sql("CREATE TABLE since (v INT)")
+    for worker in (older, newer):
+        eventually(lambda w=worker: w.post("INSERT INTO since VALUES (1)").status == 200)
+        worker.sql("INSERT INTO t VALUES (1)")
+    with stopped(newer, site):
+        shutil.rmtree(site.data)
+        shutil.copytree(nodes.folder / "backup", site.data)
+    eventually(lambda: older.post("FROM rgma.nodes").status == 200)
+    assert site.rows("SELECT RgmaOriginalServer FROM t ORDER BY 1") == [["newer"], ["older"]]
+    assert older.rows("SHOW TABLES") == [["t"]]
+    with stopped(site):
+        shutil.rmtree(site.data)
+    with stopped(older):
+        pass
+    assert site.rows("SELECT name FROM rgma.nodes") == [["site"]]

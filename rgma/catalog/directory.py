@@ -208,6 +208,11 @@ class Directory:
     def members(self) -> Iterator[Node]:
         return (node for node in self.nodes.values() if node.is_member)
 
+    def may_link(self, worker: Node, site: str) -> bool:
+        """A worker stays with the trusted node of this name, so that it cannot choose a laxer one."""
+        own = self.nodes.get(worker.parent or "")
+        return own is None or own.state is State.FORGOTTEN or own.name.lower() == site.lower()
+
     def lineage(self, id: str | None) -> list[Node]:
         """A node, its parent, and so on up."""
         line: list[Node] = []

@@ -128,13 +128,14 @@ class Leases:
         return self._catalog.directory.nodes[node].state is State.UP and node not in self._stopped
 
     def _check_may_enrol(self, worker: Node) -> None:
-        nodes = self._catalog.directory.nodes
+        directory = self._catalog.directory
+        nodes = directory.nodes
         if known := nodes.get(worker.id):
             _check_not_barred(known)
             if not known.is_worker or known.name != worker.name or known.is_member or known.key == worker.key:
                 raise PermanentError(
                     "conflict",
-                    f"This folder has already joined as {known.name}, with another credential or role. "
+                    f"This folder has already joined as {known.name}, with another site, credential or role. "
                     "Give another --data, or have that node forgotten.",
                 )
         for other in nodes.values():
@@ -142,6 +143,13 @@ class Leases:
             if is_trusted and other.name.lower() == worker.name.lower():
                 raise PermanentError(
                     "conflict", f"A trusted node is already called {other.name}. Give another --name."
+                )
+        for rival in self._rivals(worker):
+            if not directory.may_link(rival, nodes[worker.parent or ""].name):
+                raise PermanentError(
+                    "conflict",
+                    f"A worker of another site is already called {rival.name}. Give another --name, or have "
+                    "that one forgotten.",
                 )
 
     async def hear_from_all(self) -> None:

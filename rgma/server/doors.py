@@ -128,7 +128,7 @@ class Doors:
             )
 
     async def _enrol(self, request: web.BaseRequest) -> web.StreamResponse:
-        self._sign_in.check_may_enrol(request)
+        self._sign_in.check_may_enrol(request, self._engine.catalog.directory)
         worker = _decoded(_APPLICATION, await self._bodies.text(request, _LARGEST_APPLICATION, "/enrol"))
         await self._engine.membership.workers.enrol(worker.id, worker.name, worker.key, worker.catalog)
         by = Principal(f"worker:{worker.name}", request.remote or "")

@@ -21,8 +21,12 @@ def is_for_workers(join_token: str) -> bool:
     return join_token.startswith(_FOR_WORKERS)
 
 
-def workers_secret(trusted_secret: str) -> str:
-    return _FOR_WORKERS + hmac.new(trusted_secret.encode(), b"workers", "sha256").hexdigest()
+def workers_secret(trusted_secret: str, site: str) -> str:
+    """Each site has its own, since sites differ in whom they let workers vouch for."""
+    return (
+        _FOR_WORKERS
+        + hmac.new(trusted_secret.encode(), f"workers of {site.lower()}".encode(), "sha256").hexdigest()
+    )
 
 
 def holder_of(credential: str) -> str | None:

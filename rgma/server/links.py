@@ -127,7 +127,7 @@ class Dialler:
                 raise PermanentError(
                     "forbidden", "This worker has been forgotten or replaced. It needs RGMA_JOIN_TOKEN again."
                 )
-            raise RefusedError("unavailable", f"{url} does not know this worker")
+            raise RefusedError("unavailable", f"{url} is not this worker's site")
         if has_ended:
             with disk_errors():
                 credential.renew()

@@ -38,6 +38,7 @@ class SignIn:
         self.tokens = tokens
         self.watch = Watch(clock)
         self._owner_digest, self._join_digest = digest_of(owner_token), digest_of(trust.secret)
+        self._name = settings.name
         self._is_open = not settings.auth  # Every caller is then the owner, and any node may join.
         self._client_ca, self._voms_dir = settings.client_ca, settings.voms_dir
         self._admins = frozenset(settings.admins)
@@ -77,6 +78,8 @@ class SignIn:
         node = directory.nodes.get(keys.holder_of(token) or "")
         is_known = node is not None and node.key == keys.key_of(token)
         if node and is_known and node.is_member:
+            if node.is_worker and not directory.may_link(node, self._name):
+                raise unauthenticated("That worker belongs to another site.")
             return node.id if node.is_worker else None
         if self._is_open or digest_of(token) == self._join_digest:
             return None
@@ -84,9 +87,12 @@ class SignIn:
             raise PermanentError("forbidden", "That node has been forgotten or replaced.")
         raise unauthenticated("Send Authorization: Bearer TOKEN, with a node's credential.")
 
-    def check_may_enrol(self, request: web.BaseRequest) -> None:
+    def check_may_enrol(self, request: web.BaseRequest, directory: Directory) -> None:
+        """With this node's token for workers, or the first node's."""
         self._check_takes_nodes(request)
-        if digest_of(_bearer(request) or "") != digest_of(keys.workers_secret(self.trust.secret)):
+        sites = [self._name, *([directory.keeper.name] if directory.keeper else [])]
+        taken = [digest_of(keys.workers_secret(self.trust.secret, site)) for site in sites]
+        if digest_of(_bearer(request) or "") not in taken:
             raise unauthenticated("Send Authorization: Bearer TOKEN, with what `rgma token join` prints.")
 
     def _check_takes_nodes(self, request: web.BaseRequest) -> None:

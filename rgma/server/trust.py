@@ -87,7 +87,7 @@ class Trust:
         folder, pin = self._settings.folder, f".ca-{self.pin}" if self.pin else ""
         tokens = {
             join_token_path(folder): f"{self.secret}{pin}\n",
-            worker_token_path(folder): f"{keys.workers_secret(self.secret)}{pin}\n",
+            worker_token_path(folder): f"{keys.workers_secret(self.secret, self._settings.name)}{pin}\n",
         }
         while self.is_worker and tokens:  # Any that it has are from a time when it ran alone.
             tokens.popitem()[0].unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from clocked import ClockedFederation, NodeThread
 from harness import JOIN_TOKEN, Http, stopped, worker_token
 from observing import Subscriber, eventually, refusal
 
+import rgma
 from rgma.catalog.directory import Claim, Holding, Report
 from rgma.catalog.leases import HEARTBEAT, SURVEY, Heartbeat
 from rgma.catalog.replication import HOLD
@@ -34,6 +35,15 @@ def grid(tmp_path_factory):
         settings = {"join": hub.url, "workers": vouched, "admins": ("unix:ada",)}
         site = nodes.enter_context(NodeThread(nodes.folder / "site", nodes.clock, "site", **settings))
         yield hub, site, nodes.add_worker("w1", site), nodes.add_worker("w2", site)
+
+
+@pytest.fixture
+def w0(grid, tmp_path):
+    """A worker of the catalog's node, which serves more operations than any other."""
+    hub = grid[0]
+    with NodeThread(tmp_path / "w0", hub.clock, "w0", worker_token(hub), join=hub.url) as worker:
+        yield worker
+    assert hub.request("DELETE", "/nodes/w0?force=true").status == 200
 
 
 @pytest.fixture
@@ -87,23 +97,24 @@ def call_site(worker, operation, request):
     return worker.wait(worker.engine.membership.replication.call_site(operation, request, ignore))
 
 
-def test_the_site_refuses_a_workers_credential_all_but_a_few_operations(grid):
+def test_the_site_refuses_a_workers_credential_all_but_a_few_operations(grid, w0):
     hub, site, w1, _ = grid
-    network, ids = w1.engine.membership.network, [node.engine.membership.me.id for node in grid]
+    ids = [node.engine.membership.me.id for node in grid]
     served = {op.name: op for node in (hub, site) for op in node.engine.membership.network.operations()}
     assert {name for name, op in served.items() if op.is_for_workers} == OPEN_TO_WORKERS
     assert {"fragment", "follow", "take", "catalog.commit", "catalog.push", "certify"} < served.keys()
-    for trusted in (site, hub):
-        link, _ = w1.wait(network.connect(trusted.url))
+    for trusted, worker in [(site, w1), (hub, w0)]:
+        network = worker.engine.membership.network
+        link, _ = worker.wait(network.connect(trusted.url))
         for name in served.keys() - OPEN_TO_WORKERS:
             with pytest.raises(PermanentError, match="A worker may not ask for"):
-                w1.wait(network.call(link, served[name], None))
+                worker.wait(network.call(link, served[name], None))
         forged = msgspec.msgpack.encode([ids[3], None, "catalog.pull", 5.0, 0, [0, 0]])
         with pytest.raises(PermanentError, match="speaks for no other node"):
-            w1.wait(link.call(forged, None, 5))
+            worker.wait(link.call(forged, None, 5))
     for other in (ids[0], ids[3]):
         with pytest.raises(PermanentError, match="only its site"):
-            w1.wait(network.call(other, SURVEY, []))
+            w1.wait(w1.engine.membership.network.call(other, SURVEY, []))
 
 
 def test_each_secret_opens_only_its_own_door_and_a_worker_keeps_no_join_token(grid):
@@ -111,6 +122,8 @@ def test_each_secret_opens_only_its_own_door_and_a_worker_keeps_no_join_token(gr
     assert [door_status(site, token) for token in (credential(w1), credential(hub))] == [400, 400]
     assert [door_status(site, token) for token in (worker_token(site), credential(w1) + "x")] == [401, 401]
     assert door_status(site, credential(w1), "POST", "/enrol") == 401
+    assert door_status(hub, credential(w1)) == door_status(hub, worker_token(site), "POST", "/enrol") == 401
+    assert door_status(site, worker_token(hub), "POST", "/enrol") == 400
     assert door_status(site, credential(w1), "GET", "/caller") == 401
     assert door_status(w1, JOIN_TOKEN) == door_status(w1, worker_token(site), "POST", "/enrol") == 409
     on_disk = b"".join(path.read_bytes() for path in w1.data.rglob("*") if path.is_file())
@@ -265,13 +278,26 @@ def test_nothing_takes_a_row_that_an_altered_worker_publishes_as_another(grid, t
         f"SELECT arg_max({column}, v) FROM history({t})",
         f"FROM {t}_sum",
     ):
-        reply = hub.post(sql, query="fresh=true")
-        assert "666" not in reply.body.decode() and "another node's" in reply.error["message"], sql
-    assert hub.post(f"SELECT {column}, v FROM {t}", query="producers=w1").status == 503
+        assert hub.post(sql, query="fresh=true").error["missing"] == ["w1"], sql
+    refused = hub.post(f"SELECT {column}, v FROM {t}", query="producers=w1")
+    assert f"rows whose {column} is another node's" in refused.error["message"]
     assert hub.rows(f"SELECT {column}, v FROM {t} ORDER BY 1") == honest  # From the archive.
     assert hub.post(f"FROM {t}_sum ORDER BY 1", query="partial=true").json()["rows"] == honest
     eventually(lambda: "cannot take rows from w1" in caplog.text)
     assert hub.value("SELECT lag FROM rgma.archives WHERE name = ?", [f"{t}_copy"]) == 1
+
+
+def test_a_worker_answers_on_demand_for_its_own_host_alone(grid, t):
+    hub, _, w1, _ = grid
+    row = {"host": "w1", "v": 5}
+    with rgma.connect(w1.url, w1.token) as db:
+        db.on_demand(t)(lambda _: [row])
+        assert hub.rows(f"FROM {t} ORDER BY 1") == [["w1", 5], ["w2", 2]]
+        row["host"] = "w2"
+        assert "only where" in hub.post(f"FROM {t}").error["message"]
+        with altered(allowed=lambda *_: None):
+            assert hub.post(f"FROM {t}").error["missing"] == ["w1"]
+    assert hub.rows("SELECT node FROM rgma.queries WHERE node = 'w1' LIMIT 1") == [["w1"]]
 
 
 def test_a_worker_cannot_slip_a_host_in_under_another_columns_name(grid, monkeypatch):
@@ -314,6 +340,8 @@ def test_archives_and_roll_ups_take_a_workers_rows_and_replay_those_that_it_has_
 def test_a_workers_token_takes_only_a_name_that_is_free_or_a_stopped_workers(nodes):
     hub, site = nodes.of("hub", "site")
     worker = nodes.add_worker("w", hub)
+    with stopped(worker), pytest.raises(PermanentError, match="worker of another site"):
+        nodes.add_worker("w", site, "usurper")
     site.stop()
     for name, reason in [("SITE", "trusted node is already"), ("W", "running node is already")]:
         with pytest.raises(PermanentError, match=reason):

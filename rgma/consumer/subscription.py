@@ -38,6 +38,9 @@ class Subscription:
     def cursor(self) -> str:
         return str(Cursor(self.reader.log.table.id, self.since, self.taps.known, self.places, self.lead))
 
+    def last_word(self, error: RgmaError) -> bytes:
+        return self.encoder.fail(error)
+
     async def frames(self) -> AsyncGenerator[bytes]:
         """The messages to send, without end unless the last is an error. Each has rows of one log."""
         loop = asyncio.get_running_loop()

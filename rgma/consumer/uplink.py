@@ -6,14 +6,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import msgspec
+import pyarrow as pa
 
+from rgma.bulk.streams import stream_encoder
 from rgma.consumer.federation import Federation
 from rgma.consumer.queries import Rows
 from rgma.consumer.spool import Spool
 from rgma.consumer.terms import Asker, Terms
 from rgma.model.caller import WriteId
 from rgma.model.cursor import Cursor
-from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
 from rgma.model.gaps import Gaps
 from rgma.peer.network import Operation
@@ -47,6 +49,11 @@ class Relayed:
 
     first: bytes
     rest: Callable[[], Awaitable[bytes | None]]
+    format: Format
+
+    def last_word(self, error: RgmaError) -> bytes:
+        """Only the site can add to its Arrow stream. That reader learns the cause when it resumes."""
+        return b"" if self.format is Format.ARROW else stream_encoder(self.format, pa.schema([])).fail(error)
 
     async def frames(self) -> AsyncGenerator[bytes]:
         frame: bytes | None = self.first
@@ -93,11 +100,11 @@ class Uplink:
         )
         frames: asyncio.Queue[memoryview | None] = asyncio.Queue(1)
 
-        async def call() -> TemporaryError | PermanentError | None:
+        async def call() -> RgmaError | None:
             failure = None
             try:
                 await self._call(passed, frames.put)
-            except (TemporaryError, PermanentError) as error:
+            except RgmaError as error:
                 failure = error
             await frames.put(None)
             return failure
@@ -111,7 +118,7 @@ class Uplink:
 
         calling = asyncio.create_task(call())
         try:
-            yield Relayed(await next_frame() or b"", next_frame)
+            yield Relayed(await next_frame() or b"", next_frame, format)
         finally:
             calling.cancel()
 

@@ -191,7 +191,7 @@ async def _subscription(request: web.BaseRequest, stream: Stream, format: Format
     reply = web.StreamResponse(headers={"Content-Type": content_type, "Cache-Control": "no-store"})
     async with stream.running as subscription, aclosing(subscription.frames()) as frames:
         await reply.prepare(request)
-        async with _ending_in_error(reply, subscription.encoder.fail):
+        async with _ending_in_error(reply, subscription.last_word):
             async for frame in frames:
                 await reply.write(frame)
     await reply.write_eof()

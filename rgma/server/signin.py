@@ -15,8 +15,8 @@ from rgma.catalog.directory import Directory
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
-from rgma.server.credentials import OWNER, Credential, Watch, ended, principal_at, unauthenticated
 from rgma.server import keys, unix
+from rgma.server.credentials import OWNER, Credential, Watch, ended, principal_at, unauthenticated
 from rgma.server.settings import Settings
 from rgma.server.tokens import Tokens, digest_of
 from rgma.server.trust import Trust

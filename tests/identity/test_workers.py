@@ -290,6 +290,7 @@ def test_nothing_takes_a_row_that_an_altered_worker_publishes_as_another(grid, t
 def test_a_worker_answers_on_demand_for_its_own_host_alone(grid, t):
     hub, _, w1, _ = grid
     row = {"host": "w1", "v": 5}
+    hub.clock.advance("1 second")
     with rgma.connect(w1.url, w1.token) as db:
         db.on_demand(t)(lambda _: [row])
         assert hub.rows(f"FROM {t} ORDER BY 1") == [["w1", 5], ["w2", 2]]

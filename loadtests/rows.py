@@ -9,7 +9,7 @@ from loadtests.measures import federation, footprint, reads, rgma6, streams, wri
 from loadtests.systems.base import System
 from loadtests.systems.clickhouse import ClickHouse
 from loadtests.systems.grids import Grid, PostgresGrid
-from loadtests.systems.node import Node, RuledNode
+from loadtests.systems.node import FilteredNode, Node, RuledNode
 from loadtests.systems.postgres import Postgres
 from loadtests.targets import A_SECOND, BYTES, ROWS_A_SECOND, SECONDS, Target, Unit, at_least, at_most, faster
 
@@ -70,6 +70,8 @@ ROWS = [
         reads.aggregate, SECONDS, at_most(1.1), Node, system=RuledNode),
     Row("rule-history", "history-one under a row rule",
         reads.history_one, SECONDS, at_most(1.1), Node, system=RuledNode),
+    Row("rule-filter", "aggregate under a row rule that statistics cannot settle",
+        reads.aggregate, SECONDS, at_most(1.1), Node, system=FilteredNode),
     Row("rule-bulk", "bulk-keyed under a row rule",
         writes.bulk_keyed, ROWS_A_SECOND, at_least(0.9), Node, system=RuledNode),
     Row("rule-insert", "insert-64 under a row rule",

@@ -166,14 +166,24 @@ class Node(Server):
 
 
 class RuledNode(Node):
-    """Reached with a user's token, under a rule that tests every row and lets all through."""
+    """Reached with a user's token, under a rule that lets all rows through, as segments' statistics show."""
+
+    barred_site = "closed"
 
     def create(self) -> None:
         super().create()
-        self.execute("GRANT SELECT, INSERT ON load TO bench WHERE site <> 'closed' OR site IS NULL")
+        self.execute(
+            f"GRANT SELECT, INSERT ON load TO bench WHERE site <> '{self.barred_site}' OR site IS NULL"
+        )
         self.execute("GRANT ALTER ON load TO bench")
         self._post(self._connection, "/tokens", b'{"name": "bench"}')
         self.token = json.load(_reply(self._connection))["token"]
+
+
+class FilteredNode(RuledNode):
+    """Its rule bars a name amid the sites' own, so a read has to test every row."""
+
+    barred_site = "site25-closed"
 
     def merge(self) -> None:
         self.execute("CHECKPOINT load")

@@ -1,6 +1,5 @@
 """What one caller may do. Rules only grant, and nothing is allowed unless one does."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import NamedTuple
@@ -50,8 +49,8 @@ class Access:
         if isinstance(guarded, Table) and guarded.on_demand:  # Each shows callers only what they may see.
             return ALWAYS if action in (Action.SELECT, Action.DESCRIBE) else None
         decisions, key = self.schema.decisions, (principal, key_of(guarded), action)
-        with suppress(KeyError):
-            return decisions[key]
+        if (known := decisions.get(key)) is not None or key in decisions:
+            return known
         if len(decisions) >= _MOST_REMEMBERED:
             decisions.clear()
         rows = decisions[key] = self._by_rules(guarded, action)

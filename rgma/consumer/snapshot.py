@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Protocol
 
 from rgma.consumer.spool import Joined, Spool
@@ -11,6 +12,7 @@ from rgma.mediator.plan import Mode, Source
 from rgma.model.hidden import ORIGIN, OUTLIVED, OWN, TOMBSTONE, VERSION, value_sql
 from rgma.model.predicate import ALWAYS
 from rgma.model.table import LRT, TIMESTAMP, Column, Table
+from rgma.store.bounds import all_match
 from rgma.store.chunk import Chunk
 from rgma.store.parts import Part, Tail
 from rgma.store.scan import Scans, newest_sql
@@ -49,6 +51,19 @@ class Snapshot:
         return Snapshot(replace(self.source, allowed=ALWAYS), [])
 
     def scan(self, scans: Scans, now: int, since: int | None) -> str:
+        """The oldest segments need no rule's test where their statistics show that it lets all through."""
+        source = self.source
+        if source.mode is not Mode.HISTORY or source.allowed == ALWAYS:
+            return self._scan(scans, now, since)
+        clear = list(takewhile(lambda part: all_match(part, source.allowed), self.parts))
+        sides = (
+            replace(self, source=replace(source, allowed=ALWAYS), parts=clear),
+            replace(self, parts=self.parts[len(clear) :]),
+        )
+        selects = [side._scan(scans, now, since) for side in sides if side.parts]
+        return " UNION ALL ".join(selects) or self._scan(scans, now, since)
+
+    def _scan(self, scans: Scans, now: int, since: int | None) -> str:
         table, mode, parts = self.source.table, self.source.mode, self.parts
         is_newest = mode in (Mode.LATEST, Mode.VERSIONS)
         tests: dict[Column, str] = {}

@@ -87,20 +87,25 @@ def negate(predicate: Predicate) -> Predicate:
 
 
 def matches(predicate: Predicate, row: Mapping[str, Any]) -> bool:
-    """Test one row of stored values, by slot. A slot that is absent is NULL."""
-    match predicate:
-        case Compare(column, op, constant):
-            if (value := row.get(column.slot)) is None:
-                return False
-            return bool(COMPARISONS[op](value, constant)) if value == value else op in ("<>", ">", ">=")
-        case OneOf(column, values, negated):
-            return (value := row.get(column.slot)) is not None and (value in values) != negated
-        case IsNull(column, negated):
-            return (row.get(column.slot) is None) != negated
-        case And(parts):
-            return all(matches(part, row) for part in parts)
-        case Or(parts):
-            return any(matches(part, row) for part in parts)
+    """Test one row of stored values, by slot. A slot that is absent is NULL.
+
+    Each small INSERT comes here, and `match` on classes or `any` would take four times as long.
+    """
+    if isinstance(predicate, (And, Or)):
+        decisive = isinstance(predicate, Or)
+        for part in predicate.parts:
+            if matches(part, row) is decisive:
+                return decisive
+        return not decisive
+    value = row.get(predicate.column.slot)
+    if isinstance(predicate, IsNull):
+        return (value is None) != predicate.negated
+    if value is None:
+        return False
+    if isinstance(predicate, OneOf):
+        return (value in predicate.values) != predicate.negated
+    op = predicate.op
+    return bool(COMPARISONS[op](value, predicate.value)) if value == value else op in ("<>", ">", ">=")
 
 
 def conjuncts(predicate: Predicate) -> Iterator[Predicate]:

@@ -10,10 +10,10 @@ Each kind of identity has a form of name that no other can take:
 """
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from weakref import WeakKeyDictionary
 
 from rgma.model.caller import Action, Attribute, Principal
 from rgma.model.clock import Clock
@@ -56,11 +56,12 @@ class Watch:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._requests: WeakKeyDictionary[asyncio.Task[object], Credential] = WeakKeyDictionary()
+        self._requests: dict[asyncio.Task[object], Credential] = {}  # Each sweep forgets those that are done.
         self._timer: asyncio.TimerHandle | None = None
 
     def has_ended(self, credential: Credential) -> bool:
-        return credential.ends is not None and credential.ends <= self._clock.now()
+        ends = credential.ends
+        return ends is not None and ends != math.inf and ends <= self._clock.now()
 
     def follow(self, credential: Credential) -> None:
         """aiohttp gives each request a task, and closes the connection if that is cancelled."""

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from operator import length_hint
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
@@ -66,9 +67,7 @@ class Usage:
 
 def _size(payload: Payload) -> int:
     if isinstance(payload, list):
-        return sum(
-            len(value) if isinstance(value, str | bytes) else 8 for row in payload for value in row.values()
-        )
+        return sum([length_hint(value, 8) for row in payload for value in row.values()])
     return payload.disk_bytes if isinstance(payload, Segment) else int(payload.nbytes)
 
 

@@ -348,3 +348,27 @@ def test_an_on_demand_producer_is_asked_only_within_its_rule(nodes):
 def test_a_query_is_never_given_duckdbs_user_for_its_caller(nodes, name):
     assert "only for a GRANT" in nodes[0].post(f"SELECT {name}").error["message"]
     assert nodes[0].value(f'SELECT {name} FROM (SELECT 1 AS "{name}")') == 1
+
+
+@pytest.mark.parametrize(
+    ("rule", "count"),
+    [
+        ("site <> 'a' AND n < 100", 5),
+        ("site <> 'c'", 5),
+        ("site <> 'ü' OR site IS NULL", 8),
+        ("site <> 'ü'", 7),
+        ("n >= 2", 6),
+        ("n BETWEEN 0 AND 5", 6),
+        ("x < 10", 7),
+    ],
+)
+def test_a_rule_is_skipped_only_where_a_segment_has_no_row_outside_it(nodes, rule, count):
+    a, t = nodes[0], f"t_{uuid.uuid4().hex[:8]}"
+    a.sql(f"CREATE TABLE {t} (site TEXT, n INTEGER, x DOUBLE)")
+    a.sql(f"INSERT INTO {t} VALUES ('b', 0, 1), ('c', 1, 'NaN'), ('d', 2, 1), ('é', 3, 1), ('c', 4, 1)")
+    a.sql(f"CHECKPOINT {t}")
+    a.sql(f"INSERT INTO {t} VALUES (NULL, 5, 1), ('a', 6, 1), ('a', 7, 1)")
+    a.sql(f"GRANT SELECT ON {t} TO hal WHERE {rule}")
+    for stage in ("SELECT 1", f"CHECKPOINT {t}"):
+        a.sql(stage)
+        assert signed_in(a, "hal").value(f"SELECT count(*) FROM {t}") == count

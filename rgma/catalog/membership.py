@@ -161,7 +161,9 @@ class Membership:
                 return await self._beat(PATIENCE)
             except RefusedError as error:
                 raise PermanentError(
-                    "unauthenticated", f"{error}. Set RGMA_JOIN_TOKEN to what `rgma token join` prints there."
+                    "unauthenticated",
+                    f"{error}. Join a trusted node, with RGMA_JOIN_TOKEN set to what `rgma token join` "
+                    "prints there.",
                 ) from None
             except TemporaryError:
                 if not patient or time.monotonic() > give_up:

@@ -38,7 +38,7 @@ class NodeThread(Http):
 
     def __init__(self, data, clock, name="ral", worker_token=None, **settings):
         self.data, self.clock, self.worker_token = data, clock, worker_token
-        self.settings = Settings(str(data), name=name, **settings)
+        self.settings = Settings(str(data), name=name, services={"monitor": {"sensors": False}}, **settings)
         self.url = "http://127.0.0.1:0"
         self._running = ExitStack()
 

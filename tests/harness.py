@@ -125,9 +125,9 @@ def frozen(node):
 class NodeProcess(Http):
     """`rgma serve` on a free loopback port, which it keeps over restarts."""
 
-    def __init__(self, data, *arguments, config=None, command=(RGMA,), environment=None):
+    def __init__(self, data, *arguments, config=None, command=(RGMA,), environment=None, sensors=False):
         self.data = Path(data)
-        self.command = [*command, "serve", "--data", str(data), *arguments]
+        self.command = [*command, "serve", "--data", str(data), *arguments, *["--no-sensors"] * (not sensors)]
         self.url = "http://127.0.0.1:0"
         self.environment = environment or {}
         self.process = None
@@ -196,13 +196,19 @@ class Federation(ExitStack):
         super().__init__()
         self.folder, self.nodes = Path(folder), {}
 
-    def add(self, name, *arguments, parent=None, config=None, environment=None, worker=False):
+    def add(self, name, *arguments, parent=None, config=None, environment=None, worker=False, sensors=False):
         environment = dict(environment or {})
         if parent := parent or next(iter(self.nodes.values()), None):
             arguments = (*arguments, "--join", parent.url)
         environment.setdefault("RGMA_JOIN_TOKEN", worker_token(parent) if worker else JOIN_TOKEN)
         node = NodeProcess(
-            self.folder / name, "--name", name, *arguments, config=config, environment=environment
+            self.folder / name,
+            "--name",
+            name,
+            *arguments,
+            config=config,
+            environment=environment,
+            sensors=sensors,
         )
         self.nodes[name] = self.enter_context(node)
         return node

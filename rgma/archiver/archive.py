@@ -56,7 +56,7 @@ class Archiver:
             nodes = [
                 node.id
                 for node in catalog.directory.sources(archive.table_id)
-                if node.state in (State.UP, State.AWAY)
+                if node.state in (State.UP, State.AWAY) and archive.copies_from(node)
             ]
         wanted = {(node, log_id(node, archive.upstream or archive.table_id)) for node in nodes}
         for source in self._following.keys() - wanted:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 
 from rgma.archiver.archive import Archiver
+from rgma.archiver.children import keep_children_archived
 from rgma.archiver.intake import Intake
 from rgma.archiver.reducing import REDUCE, UNREDUCED, Reducing
 from rgma.archiver.rollup import Roller
@@ -28,11 +29,15 @@ class Archivers:
         self._intakes: dict[str, Intake] = {}  # By the id of an archive, or of a roll-up's states.
         self._running: dict[str, Archiver | Roller] = {}
         self._stopping: set[asyncio.Task[None]] = set()
+        self._for_children: asyncio.Task[None] | None = None
         self._turns = asyncio.Semaphore(_LARGE_TRANSFERS)
         membership.network.serve(TAKE, Supply(membership.replication, store, self._intakes).take)
         reducing = Reducing(federation, store)
         membership.network.serve(REDUCE, reducing.reduce)
         membership.network.serve(UNREDUCED, reducing.unreduced)
+
+    def archive_children(self) -> None:
+        self._for_children = asyncio.create_task(keep_children_archived(self._membership))
 
     def start(self) -> None:
         self._membership.catalog.watchers.add(self.refresh)
@@ -54,6 +59,8 @@ class Archivers:
 
     async def stop(self) -> None:
         self._membership.catalog.watchers.discard(self.refresh)
+        if self._for_children:
+            self._for_children.cancel()
         await asyncio.gather(*self._stopping, *(running.stop() for running in self._running.values()))
 
     def paused(self, archive: str) -> AbstractAsyncContextManager[None]:
@@ -78,7 +85,8 @@ class Archivers:
             self._federation.sources.before_reading.pop(id, None)
         followers: dict[str, list[str]] = {}
         for archive in schema.archives.values():
-            followers.setdefault(archive.upstream or archive.table_id, []).append(archive.id)
+            if archive.copies_from(self._membership.me):
+                followers.setdefault(archive.upstream or archive.table_id, []).append(archive.id)
             if archive.node == me:
                 if archive.id not in self._running:
                     self._running[archive.id] = Archiver(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cache, wraps
 from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -139,3 +139,16 @@ def distinct_names(schema: pa.Schema) -> list[str]:
             taken.add(name)
         names[name] = None
     return list(names)
+
+
+def stored_values(array: pa.Array) -> list[Any]:
+    if pa.types.is_temporal(array.type):
+        array = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+    return list(array.to_pylist())
+
+
+def stored_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    names = batch.schema.names
+    return [
+        dict(zip(names, row, strict=True)) for row in zip(*map(stored_values, batch.columns), strict=True)
+    ]

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from rgma.catalog.directory import Directory, Holding, Node
 from rgma.catalog.keyvalue import EMPTY, Delta, Entry, KeyValue, Revision
 from rgma.catalog.schema import Archive, Index, Rule, Schema, Vdb, View
 from rgma.model.errors import PermanentError
-from rgma.model.table import DEFAULT_VDB, Table
+from rgma.model.table import Table
 
 Changes = dict[str, bytes | None]  # None deletes a key.
 
@@ -29,11 +29,8 @@ SECTIONS: dict[str, Any] = {
 
 
 class Catalog:
-    def __init__(self, path: Path, built_in: Iterable[Table]) -> None:
-        tables = {table.name.folded: table for table in built_in}
-        vdbs = {table.name.vdb: Vdb(table.name.vdb, built_in=True) for table in tables.values()}
-        self.schema = Schema({DEFAULT_VDB: Vdb(DEFAULT_VDB), **vdbs}, tables, {}, {}, {}, {})
-        self._built_in = self.schema
+    def __init__(self, path: Path, declared: Schema) -> None:
+        self.schema = self._declared = declared
         self.directory = Directory()
         self.dropped: set[str] = set()  # The ids of all tables and archives that were ever dropped.
         self.revision = self.schema_revision = EMPTY
@@ -129,16 +126,19 @@ class Catalog:
 
     def _schema_after(self, delta: Delta) -> Schema:
         sections: dict[str, Any] = {}
-        before = self._built_in if delta.base == EMPTY and not self._continues(delta) else self.schema
+        before = self._declared if delta.base == EMPTY and not self._continues(delta) else self.schema
         for key, revision, value in delta.entries:
             section, _, name = key.partition("/")
-            if section in SECTIONS and (revision > self.revision.number or before is self._built_in):
+            if section in SECTIONS and (revision > self.revision.number or before is self._declared):
                 if section not in sections:
                     sections[section] = dict(getattr(before, section))
                 if value is None:
                     sections[section].pop(name, None)
                 else:
-                    sections[section][name] = msgspec.json.decode(value, type=SECTIONS[section])
+                    entry = msgspec.json.decode(value, type=SECTIONS[section])
+                    if section == "tables" and entry.is_services and name in before.tables:
+                        entry = before.tables[name].kept_like(entry)  # A release may add columns.
+                    sections[section][name] = entry
         return replace(before, **sections) if sections else before
 
     def _adopt(self, delta: Delta, schema: Schema) -> None:

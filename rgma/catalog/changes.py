@@ -101,9 +101,12 @@ def _alter_table(schema: Schema, alter: s.AlterTable) -> Schema:
         for name, index in schema.indexes.items()
         if index.table_id != new.id or set(index.slots) <= new.by_slot.keys()
     }
-    return replace(
-        schema, tables={**_without(schema.tables, [old.name.folded]), new.name.folded: new}, indexes=indexes
-    )
+    archives = {
+        name: replace(a, history=new.history) if a.of_children and a.table_id == new.id else a
+        for name, a in schema.archives.items()
+    }
+    altered = {**_without(schema.tables, [old.name.folded]), new.name.folded: new}
+    return replace(schema, tables=altered, indexes=indexes, archives=archives)
 
 
 def _create_view(schema: Schema, create: s.CreateView, creator: Principal) -> Schema:
@@ -133,6 +136,8 @@ def history_option(options: Mapping[str, str | None]) -> int | None:
 
 def _create_archive(schema: Schema, create: s.CreateArchive, node: str, creator: Principal) -> Schema:
     upstream = schema.archives.get(create.source.folded)
+    if upstream and upstream.of_children:
+        raise _conflict(f"{upstream.name} has only some nodes' rows. Archive its table instead.")
     table = schema.by_id[upstream.table_id] if upstream else schema.stored_table(create.source)
     predicate = declared_predicate(create.where, table) if create.where else ALWAYS
     if (readable := Access(schema, creator).require(table, Action.SELECT)) != ALWAYS:

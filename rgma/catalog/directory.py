@@ -180,9 +180,11 @@ class Directory:
         self.holdings: dict[str, dict[str, Holding]] = {}  # By table, then node.
         self._holders: dict[str, Holders] = {}
         self._changed: set[str] = set()
+        self._ids_by_name: dict[object, set[str]] = {}
 
     def set_node(self, node: Node) -> None:
         self.nodes[node.id] = node
+        self._ids_by_name.setdefault(node.name, set()).add(node.id)
         if node.parent is None and node.state is State.UP:
             self.keeper = node
 
@@ -212,6 +214,11 @@ class Directory:
         """A worker stays with the trusted node of this name, so that it cannot choose a laxer one."""
         own = self.nodes.get(worker.parent or "")
         return own is None or own.state is State.FORGOTTEN or own.name.lower() == site.lower()
+
+    def named(self, name: object) -> Node | None:
+        """The member with this name."""
+        nodes = (self.nodes[id] for id in tuple(self._ids_by_name.get(name, ())))
+        return next((n for n in nodes if n.name == name and n.state in (State.UP, State.AWAY)), None)
 
     def lineage(self, id: str | None) -> list[Node]:
         """A node, its parent, and so on up."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from rgma.catalog.directory import Node
 from rgma.model.caller import Action, Principal
 from rgma.model.clock import MINUTE
 from rgma.model.errors import PermanentError, quoted
@@ -59,6 +60,11 @@ class View:
     creator: Principal | None = None  # It reads what is under it with this caller's rights.
 
     @property
+    def is_services(self) -> bool:
+        """Such a view reads with the rights of whoever reads it."""
+        return self.creator is None
+
+    @property
     def has_history(self) -> bool:
         """R-GMA 6's views only pick columns of one table, and can be read in every way that it can."""
         return self.creator is not None and self.creator.needs_data_rules
@@ -75,6 +81,10 @@ class Archive:
     history: int | None
     upstream: str | None  # The id of the archive that it copies, if not the table itself.
     creator: Principal
+    of_children: bool = False  # It copies only from the nodes that have joined its own.
+
+    def copies_from(self, source: Node) -> bool:
+        return not self.of_children or source.parent == self.node
 
 
 @dataclass(frozen=True)
@@ -113,7 +123,7 @@ class Schema:
         """Everything that has logs: each stored table, and each archive as a table of its own."""
         tables = {table.id: table for table in self.tables.values() if not table.on_demand}
         return tables | {
-            a.id: replace(tables[a.table_id], id=a.id, history=a.history and a.history + _GRACE)
+            a.id: replace(tables[a.table_id], id=a.id, history=a.history and a.history + _GRACE, is_services=False)
             for a in self.archives.values()
         }
 

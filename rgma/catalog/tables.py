@@ -37,6 +37,10 @@ def define(id: str, name: Name, create: s.CreateTable) -> Table:
     if host and host.type.kind is not Kind.VARCHAR:
         raise _invalid(f"The host column must be a VARCHAR, and {host.name} is {host.type}.")
     table = replace(table, key=key, time=time.slot if time else None, host=host.slot if host else None)
+    if measured := options.pop("measured", None):
+        if measured.lower() != "true" or key or not host:
+            raise _invalid("A sensor's table has measured = true, the option host, and no PRIMARY KEY.")
+        table = replace(table, is_measured=True)
     columns = [replace(c, not_null=True) if c.slot in (*key, table.time, table.host) else c for c in columns]
     return _with_periods(replace(table, columns=tuple(columns)), options)
 
@@ -89,11 +93,11 @@ def _with_periods(table: Table, options: Mapping[str, str | None]) -> Table:
                     "Only a table with a PRIMARY KEY has latest rows. Did you mean the option history?"
                 )
             table = replace(table, latest=period)
-        elif option in ("time", "host"):
-            raise _invalid(f"A table's {option} column cannot change. Make a new table and INSERT … SELECT.")
+        elif option in ("time", "host", "measured"):
+            raise _invalid(f"A table's option {option} cannot change. Make a new table and INSERT … SELECT.")
         else:
             raise _invalid(
-                f"There is no option {quoted(option)}. A table has history, latest, time and host."
+                f"There is no option {quoted(option)}. A table has history, latest, time, host and measured."
             )
     return table
 
@@ -163,5 +167,7 @@ def _facts(table: Table) -> dict[str, str]:
         facts["option time"] = table.stamp.name.lower()
     if table.host:
         facts["option host"] = table.by_slot[table.host].name.lower()
+    if table.is_measured:
+        facts["option measured"] = "true"
     periods = {"option history": table.history, "option latest": table.latest}
     return facts | {option: f"'{period_text(period)}'" for option, period in periods.items() if period}

@@ -36,6 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--site", help="the site that it belongs to")
     serve.add_argument("--join", metavar="URL", help="join the node at this address, with RGMA_JOIN_TOKEN")
     serve.add_argument("--outbound-only", action="store_true", help="never be dialled by other nodes")
+    serve.add_argument("--no-sensors", action="store_true", help="do not measure this host")
     serve.add_argument(
         "--no-auth", action="store_true", help="treat every caller as the owner; loopback only"
     )

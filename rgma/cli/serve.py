@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
         "client_ca": args.client_ca and [str(path) for path in args.client_ca],
         "socket": args.socket and str(args.socket),
         "admins": args.admin,
+        "services": args.no_sensors and {"monitor": {"sensors": False}},
     }
     overrides = {name: value for name, value in flags.items() if value} | (
         {"auth": False} if args.no_auth else {}

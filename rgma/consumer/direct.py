@@ -1,4 +1,4 @@
-"""Answers a simple query from the latest view in memory."""
+"""Answers a simple query from the latest view in memory, or from a sensor."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ import pyarrow as pa
 from rgma.language.literals import Parameter
 from rgma.language.mask import mask
 from rgma.mediator.simple import Projection, SimpleSelect, pinned_key
+from rgma.model.errors import RgmaError
 from rgma.model.hidden import TOMBSTONE
-from rgma.model.predicate import ALWAYS, And, Predicate
+from rgma.model.predicate import ALWAYS, And, Compare, Predicate, matches
+from rgma.producer.sensors import Sensors, array_of
 from rgma.store.chunk import Chunk
 from rgma.store.latest import State
 from rgma.store.store import Store
@@ -89,6 +91,25 @@ class DirectRead:
         return project(
             unexpired(rows.without_tombstones(), self._select.table, self._clock.now()), self._projection
         )
+
+
+async def read_sensor(
+    sensors: Sensors, select: SimpleSelect, allowed: Predicate, parameters: Sequence[Parameter]
+) -> pa.RecordBatch | None:
+    """None if it takes DuckDB, or if the sensor fails: the usual way then tells of the gap."""
+    table, projection = select.table, select.projection
+    assert projection and table.host
+    host = select.key(parameters)
+    wanted = Compare(table.by_slot[table.host], "=", host[0]) if host else select.predicate(parameters)
+    if wanted is None:
+        return None
+    wanted = wanted if allowed == ALWAYS else And((wanted, allowed))
+    try:
+        rows = [row for row in await sensors.rows(table, wanted) if matches(wanted, row)]
+    except RgmaError:
+        return None
+    arrays = [array_of(rows, column) for column in projection.columns]
+    return pa.RecordBatch.from_arrays(arrays, schema=projection.schema)
 
 
 def project(rows: Chunk, projection: Projection) -> pa.RecordBatch:

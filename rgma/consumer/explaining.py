@@ -48,7 +48,7 @@ def remote_steps(outcome: Outcome, directory: Directory) -> Iterator[Step]:
     for number, (source, placement) in enumerate(zip(outcome.plan.sources, outcome.placements, strict=False)):
         if outcome.pieces or outcome.snapshots or any(scope.archive for _, scope in placement.asks):
             yield from _asks(outcome, number, directory)
-        if source.table.per_node or not source.table.on_demand:
+        if source.table.host or not source.table.on_demand:
             yield from _skips(source, placement, directory)
 
 

@@ -35,6 +35,9 @@ LOOK_UP = Operation[LookUp, None, tuple[memoryview | None, Revision]](
 def only_holder(membership: Membership, select: SimpleSelect, key: Sequence[object]) -> str | None:
     """This node, if none has the key."""
     directory = membership.catalog.directory
+    if select.table.is_measured:
+        host = directory.named(key[0])
+        return host.id if host and host.state is State.UP else None
     holders = directory.holders(select.table)
     match holders.with_key(key):
         case []:

@@ -1,6 +1,8 @@
 """One subscriber's reading of one of this node's logs."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +13,7 @@ import pyarrow as pa
 
 from rgma.bulk.types import arrow_type
 from rgma.consumer.channel import Piece, Router, Selection, split
-from rgma.consumer.feed import Feed, Member, check_retained
+from rgma.consumer.feed import MAILBOX_BYTES, Feed, Member, check_retained
 from rgma.consumer.queries import shutting_down
 from rgma.consumer.recall import Recall
 from rgma.mediator.simple import Projection
@@ -21,12 +23,15 @@ from rgma.model.formats import Format
 from rgma.model.hidden import ARRIVAL
 from rgma.model.predicate import And, Compare, Predicate
 from rgma.model.table import Table
+from rgma.producer.sensors import Sensors
 from rgma.store.log import Log
 from rgma.store.segment import Segment
 from rgma.store.store import Store
 from rgma.store.versions import as_stamp
 
 HEARTBEAT_SECONDS = 5
+_SAMPLE_SECONDS = 1
+_SHARE_FOR_SAMPLING = 0.1  # Of the time, so that a costly sensor is sampled less often.
 
 
 def cut_batches(batch: pa.RecordBatch, bounds: Sequence[int]) -> list[Piece]:
@@ -45,6 +50,10 @@ class Interest:
     by_stamp: bool  # to judge by their timestamp, or else their arrival.
     format: Format | None = None  # None leaves the rows as Arrow batches.
     cut: Any = cut_batches
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.table.is_measured and not self.replays
 
     def selection(self) -> tuple[Selection, Any]:
         column, value, rest = split(self.predicate, self.table.key)
@@ -75,6 +84,7 @@ class Reader:
         self._was_sent_away = False
         self._ended_by: RgmaError | None = None
         self._checked: Table | None = None
+        self.trouble: str | None = None  # Why no rows come just now.
 
     @property
     def place(self) -> Place:
@@ -131,11 +141,34 @@ class Reader:
                 )
 
 
+class SampledReader(Reader):
+    """Reads a sensor in place of the log. Its samples are for this subscriber alone, and are not stored."""
+
+    async def fill(self, until: float) -> None:
+        await self.wait(until)
+
+    async def keep_sampling(self, sensors: Sensors) -> None:
+        member, router = self.member, Router(self.member.selection, [self.member.value])
+        while True:
+            started = time.monotonic()
+            try:
+                if member.nbytes < MAILBOX_BYTES:  # Else nobody is listening just now.
+                    chunk = await sensors.chunk(self.log.table, self._interest.predicate)
+                    member.put([piece for _, piece in router.route([chunk], math.inf)], 0)
+                    self.trouble = None
+            except RgmaError as error:
+                self.trouble = error.reason
+                member.wake()
+            seconds = time.monotonic() - started
+            await asyncio.sleep(max(_SAMPLE_SECONDS, seconds / _SHARE_FOR_SAMPLING) - seconds)
+
+
 class Readers:
     """Those of this node's subscribers, and those that other nodes read through."""
 
-    def __init__(self, store: Store, most: int) -> None:
+    def __init__(self, store: Store, sensors: Sensors, most: int) -> None:
         self._store = store
+        self._sensors = sensors
         self._most = most
         self._open: set[Reader] = set()
         self._feeds: dict[Log, Feed] = {}
@@ -151,7 +184,10 @@ class Readers:
     ) -> AsyncIterator[Reader]:
         """Without a `place`, from the first row that the interest's `since` allows."""
         log = self._store[interest.table].log
-        place = _checked(place, log, recall) if place else self._first_place(log, interest, recall)
+        if interest.is_sampled:
+            place = Place(0)
+        else:
+            place = _checked(place, log, recall) if place else self._first_place(log, interest, recall)
         if not self._most:
             raise shutting_down()
         if len(self._open) >= self._most:
@@ -162,11 +198,17 @@ class Readers:
             self._feeds[log] = Feed(log, self._store.cache)
             log.watchers.add(self._feeds[log].on_change)
         feed = self._feeds[log]
-        self._open.add(reader := Reader(feed, interest, place, recall))
+        reader = (SampledReader if interest.is_sampled else Reader)(feed, interest, place, recall)
+        sampling = isinstance(reader, SampledReader) and asyncio.create_task(
+            reader.keep_sampling(self._sensors)
+        )
+        self._open.add(reader)
         feed.members.add(reader.member)
         try:
             yield reader
         finally:
+            if sampling:
+                sampling.cancel()
             self._open.remove(reader)
             reader.member.leave()
             feed.members.remove(reader.member)

@@ -11,11 +11,13 @@ from rgma.consumer.terms import Terms
 from rgma.mediator.placement import Scope
 from rgma.mediator.plan import Mode, Source
 from rgma.model import spans
+from rgma.model.errors import RgmaError
 from rgma.model.hidden import ARRIVAL, ORIGIN_LOG, POSITION
-from rgma.model.predicate import from_json
+from rgma.model.predicate import ALWAYS, from_json
 from rgma.model.table import ORIGINAL_SERVER, TIMESTAMP
 from rgma.producer.on_demand import Measure, measured
 from rgma.producer.responders import Responders
+from rgma.producer.sensors import Sensors
 from rgma.store.chunk import Chunk
 from rgma.store.log import Log
 from rgma.store.parts import Part, Tail
@@ -28,6 +30,7 @@ class Sources:
     catalog: Catalog
     store: Store
     responders: Responders
+    sensors: Sensors
     node: str
     built_in: dict[str, Measure] = field(default_factory=dict)
     # By table: what must be done before it is read. A roll-up takes in its sources' newest rows.
@@ -40,7 +43,9 @@ class Sources:
         made: dict[int, list[Part]] = {}
         for number, (source, scope) in enumerate(reads):
             table = source.table
-            if source.mode is Mode.ON_DEMAND:
+            if source.mode is Mode.ON_DEMAND and table.is_measured:
+                made[number] = await self._sensed(source, scope, terms, now)
+            elif source.mode is Mode.ON_DEMAND:
                 made[number] = [
                     self._made_now(await measured(table, self.built_in[table.id], terms.principal), now)
                 ]
@@ -64,6 +69,15 @@ class Sources:
             else snapshot
             for snapshot, read in zip(whole, reads, strict=True)
         ]
+
+    async def _sensed(self, source: Source, scope: Scope, terms: Terms, now: int) -> list[Part]:
+        """A sensor that fails leaves a gap in its own table, and in no other."""
+        wanted = ALWAYS if scope.measure is None else from_json(scope.measure, source.table, by_slot=True)
+        try:
+            return [self._made_now(await self.sensors.chunk(source.table, wanted), now)]
+        except RgmaError as error:
+            terms.gaps.missing[self.node] = error.reason
+            return []
 
     def _narrowing(self, source: Source, scope: Scope, terms: Terms) -> list[Filter]:
         """An archive serves what it has taken, whatever has become of the rows' stores."""

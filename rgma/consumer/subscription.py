@@ -24,6 +24,7 @@ class Subscription:
     principal: Principal
     sql: str
     started: int
+    node: str
     reader: Reader
     taps: Taps
     since: int
@@ -55,7 +56,8 @@ class Subscription:
                     log, pieces = await self._next(heartbeat)
                     if pieces and self.refine:
                         pieces = await self.refine(pieces)
-                    missing = sorted(self.taps.missing) if self.taps else told
+                    missing = [self.node] if self.reader.trouble else []
+                    missing = sorted([*missing, *self.taps.missing]) if self.taps else missing
                 if pieces and (place := self.places[log]):
                     lead = lead_text(log, place.position)
                 told = missing

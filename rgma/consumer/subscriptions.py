@@ -48,7 +48,7 @@ class Subscriptions:
         self._federation = federation
         self._membership, self._queries = federation.membership, federation.queries
         self._store, self._shares = store, shares
-        self._readers = Readers(store, most)
+        self._readers = Readers(store, federation.sources.sensors, most)
         self.first_unread = self._readers.first_unread
         self._most_each = most_each
         self._ids = count(1)
@@ -91,11 +91,22 @@ class Subscriptions:
                     taps.resume(cursor.known)
                 else:
                     await taps.start()
-                    Gaps(dict(taps.missing)).settle(partial=terms.partial, fresh=False)
+                    # Some host is always down. Each line names it, and its rows follow when it returns.
+                    is_of_hosts = table.is_services or table.is_measured
+                    Gaps(dict(taps.missing)).settle(partial=terms.partial or is_of_hosts, fresh=False)
                 terms.deadline, lead = None, cursor.lead if cursor else None
                 about = next(self._ids), terms.principal, sql, self._store.clock.now()
                 subscription = Subscription(
-                    *about, reader, taps, since, places, lead, encoder, refine, self._rule_check(route)
+                    *about,
+                    me.name,
+                    reader,
+                    taps,
+                    since,
+                    places,
+                    lead,
+                    encoder,
+                    refine,
+                    self._rule_check(route),
                 )
                 self.running.add(subscription)
                 try:
@@ -233,6 +244,8 @@ class Subscriptions:
                 while not reader.member.pieces and loop.time() < heartbeat:
                     await reader.fill(heartbeat)
                     reader.check()
+                    if reader.trouble:
+                        raise TemporaryError("unavailable", reader.trouble)
                 place, pieces = reader.place, reader.member.take()
                 batch = pieces and (pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces))
                 await caller.send((place, memoryview(to_ipc(batch)) if pieces else None))

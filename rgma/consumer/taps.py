@@ -24,8 +24,10 @@ from rgma.consumer.recall import Recall
 from rgma.consumer.terms import Asker, Terms
 from rgma.model.cursor import Place
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
-from rgma.model.predicate import to_json
+from rgma.model.overlap import restricted_to
+from rgma.model.predicate import matches, to_json
 from rgma.model.spans import ENDLESS
+from rgma.model.table import Table
 from rgma.peer.network import Operation
 
 _RETRY_SECONDS = 0.25
@@ -160,15 +162,11 @@ class Taps:
         catalog, interest = self._membership.catalog, self._interest
         if (table := catalog.schema.by_id.get(interest.table.id)) is None:
             return
-        holders, named = catalog.directory.holders(table), self._terms.producers
-        for id in holders.matching(interest.predicate):
+        named = self._terms.producers
+        for id in self._sources(table):
             node = catalog.directory.nodes[id]
-            if (
-                id == self._membership.me.id
-                or holders.holdings[id].stored is None
-                or (named and node.name not in named)
-                or not may_have(node, table, interest.predicate)
-            ):
+            is_left_out = id == self._membership.me.id or (named and node.name not in named)
+            if is_left_out or not may_have(node, table, interest.predicate):
                 continue
             if (tap := self._taps.get(id)) is None:
                 log = log_id(id, table.id)
@@ -179,6 +177,14 @@ class Taps:
             elif not tap.task.done() or node.state is State.FORGOTTEN:
                 continue
             tap.task = asyncio.create_task(self._run(tap))
+
+    def _sources(self, table: Table) -> list[str]:
+        directory, wanted = self._membership.catalog.directory, self._interest.predicate
+        if self._interest.is_sampled and table.host:
+            on_name = restricted_to(wanted, [table.host])
+            return [node.id for node in directory.members() if matches(on_name, {table.host: node.name})]
+        holders = directory.holders(table)
+        return [id for id in holders.matching(wanted) if holders.holdings[id].stored is not None]
 
     async def _run(self, tap: _Tap) -> None:
         try:
@@ -212,6 +218,8 @@ class Taps:
                 pieces = interest.cut(batch, [0, len(batch)])
             await self._deliver(tap, place, pieces)
 
+        if interest.is_sampled and node.state in (State.LOST, State.FORGOTTEN):
+            return True
         try:
             if node.state is State.FORGOTTEN:
                 await self._read_archived(tap, node, ENDLESS)

@@ -27,8 +27,7 @@ class Conforming:
     async def around_change(self, old: Schema, new: Schema) -> AsyncIterator[None]:
         """The catalog's commit decides. A log is made before it, and deleted after it."""
         before, after = old.stored_at(self.node), new.stored_at(self.node)
-        for id in after.keys() - before.keys():
-            await self.store.create(after[id])
+        await self.store.create([after[id] for id in after.keys() - before.keys()])
         yield
         altered = [table for id, table in after.items() if before.get(id, table) != table]
         for table in altered:

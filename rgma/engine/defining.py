@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from rgma.catalog import changes
 from rgma.catalog.access import UNLIMITED, Access, rights_of
 from rgma.catalog.catalog import holding_change
+from rgma.catalog.declared import check_services_kept
 from rgma.catalog.directory import Holding
 from rgma.catalog.membership import Membership
 from rgma.catalog.permits import check_permitted, with_rules_changed
@@ -63,6 +64,7 @@ class Defining:
                 )
         else:
             new = changes.changed(old, statement, me, principal)
+        check_services_kept(old, new)
         new = with_rules_changed(old, await self._with_views_bound(old, new), statement, principal)
         if new is old:
             return False
@@ -83,13 +85,23 @@ class Defining:
             return None
         return True
 
+    async def bind_services_views(self) -> None:
+        """At the start, as it takes DuckDB to work out their columns."""
+        catalog = self.membership.catalog
+        old, views = catalog.schema, dict(catalog.schema.views)
+        for name, view in views.items():
+            if view.is_services:
+                async with self.queries.execution() as execution:
+                    views[name] = await execution.call(_bound, view, old, old, execution)
+        catalog.schema = replace(old, views=views)
+
     async def _with_views_bound(self, old: Schema, new: Schema) -> Schema:
         """Work out the columns of each view that the change touches, and refuse to break one."""
         touched = {found.name.folded for found in old.relations() if new.find(found.name) is not found}
         stale = {
             name: view
             for name, view in new.views.items()
-            if old.views.get(name) is not view or view.reads & touched
+            if not view.is_services and (old.views.get(name) is not view or view.reads & touched)
         }
         if not stale:
             return new

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ import pyarrow as pa
 from rgma.archiver.archivers import Archivers
 from rgma.catalog.access import Access
 from rgma.catalog.catalog import Catalog
+from rgma.catalog.declared import first_schema, system_table
 from rgma.catalog.directory import Report, log_id
 from rgma.catalog.holdings import Holdings
 from rgma.catalog.membership import Identity, Membership
@@ -50,10 +51,11 @@ from rgma.model.clock import SECOND, Clock
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.formats import Format
 from rgma.model.predicate import ALWAYS
+from rgma.model.service import Service
 from rgma.model.table import Name, Table
 from rgma.peer.network import Dial
-from rgma.producer.on_demand import declared_table
 from rgma.producer.responders import Responder, Responders
+from rgma.producer.sensors import Sensors
 from rgma.store.journal import Reply
 from rgma.store.store import Store
 from rgma.store.stored import StoredTable
@@ -68,13 +70,13 @@ _PARSED_ON_THE_LOOP = 4 << 10
 
 class Engine:
     def __init__(
-        self, folder: Path, identity: Identity, dial: Dial, limits: Limits, clock: Clock, vouching: Vouching
+        self, folder: Path, identity: Identity, dial: Dial, limits: Limits, clock: Clock, vouching: Vouching, services: Sequence[Service]
     ) -> None:
         me = identity.node
         self.limits = limits
         self._has_left = False
-        built_in = [declared_table(name, per_node=name in system.PER_NODE) for name in BUILT_IN]
-        self.catalog = catalog = Catalog(folder / "catalog.sqlite", built_in)
+        built_in = [system_table(name, per_node=name in system.PER_NODE) for name in BUILT_IN]
+        self.catalog = catalog = Catalog(folder / "catalog.sqlite", first_schema(built_in, services))
         self.store = store = Store(
             folder,
             clock,
@@ -91,7 +93,8 @@ class Engine:
 
         activity, routes, spools = Activity(clock), Routes(catalog), Spools(store.scratch)
         self._queries = queries = Queries(store, slots=limits.queries, most_seconds=limits.query_seconds)
-        sources = Sources(catalog, store, responders, me.name)
+        self.sensors = Sensors(me.name, clock)
+        sources = Sources(catalog, store, responders, self.sensors, me.name)
         federation = Federation(membership, routes, sources, queries, spools)
         membership.network.serve(
             FRAGMENT, Fragments(membership.replication, routes, sources, queries, activity).run
@@ -99,20 +102,20 @@ class Engine:
         shares = Shares(limits.caller_queries)
         self._uplink = Uplink(federation) if me.is_worker else None
         membership.network.serve(PASS_UP, Deputy(membership, vouching, self._parse, self.run).serve)
-        self._reads = reads = Reads(federation, store, activity, shares, self._uplink)
+        self.reads = reads = Reads(federation, store, activity, shares, self._uplink)
         self._subscriptions = subscriptions = Subscriptions(
             federation, store, shares, limits.subscriptions, limits.caller_subscriptions
         )
         self.spools, self.first_unread = spools, subscriptions.first_unread
         usage = Usage(lambda: [stored.log for stored in store.tables.values()], limits.caller_disk_mb)
-        self._archivers = Archivers(federation, store, usage)
+        self.archivers = Archivers(federation, store, usage)
         tables = system.SystemTables(me.name, catalog, registry, responders, subscriptions, activity)
         sources.built_in.update(tables.measures() | topology.Topology(membership).measures())
         self.audit = audit = Audit(membership, clock)
         sources.built_in["rgma.audit"] = audit.rows
 
         self._writers, self._decoding = Writers(store.journal), decoding_gate()
-        self._publishing = Publishing(
+        self.publishing = Publishing(
             catalog,
             registry,
             holdings,
@@ -125,12 +128,12 @@ class Engine:
             megabytes(limits.batch_mb),
             self._decoding,
         )
-        self._deleting = Deleting(membership, store, spools, reads, self._publishing, self._archivers)
+        self._deleting = Deleting(membership, store, spools, reads, self.publishing, self.archivers)
         self._defining = Defining(membership, registry, store, queries, audit)
         self.forget = Forgetting(federation, clock, audit).forget
 
     def _report(self, ids: Collection[str] | None) -> Report:
-        return self._archivers.report(ids)
+        return self.archivers.report(ids)
 
     async def open(self, *, may_be_restored: bool) -> None:
         await self.store.open(
@@ -138,7 +141,8 @@ class Engine:
         )
         if may_be_restored:
             await self.store.leave_a_gap()
-        self._archivers.start()
+        await self._defining.bind_services_views()
+        self.archivers.start()
         self.store.upkeep.start()
 
     async def join(self) -> None:
@@ -164,9 +168,9 @@ class Engine:
             return await self.membership.network.close()
         self._has_left = True
         self.end_streams()
-        await self._archivers.let_followers_finish()
+        await self.archivers.let_followers_finish()
         self.audit.close()
-        await self._archivers.stop()
+        await self.archivers.stop()
         await self.responders.close()
         await self.membership.stop()
 
@@ -179,7 +183,7 @@ class Engine:
 
     async def execute(self, call: Call) -> Outcome:
         lifted = not call.parameters and lift_literals(call.sql)
-        if lifted and (rows := await self._reads.by_shape(call, *lifted)) is not None:
+        if lifted and (rows := await self.reads.by_shape(call, *lifted)) is not None:
             return rows
         return await self.run(call, await self._parse(call))
 
@@ -197,7 +201,7 @@ class Engine:
         ) and not self.catalog.schema.find(statement.name):
             await self.membership.replication.try_to_catch_up()
         if type(statement) is s.Insert and call.write_id is None and not call.read_only:
-            return await self._publishing.insert(call, statement)  # It is safe to cancel, so needs no task.
+            return await self.publishing.insert(call, statement)  # It is safe to cancel, so needs no task.
         if isinstance(statement, s.Write):
             if call.read_only:
                 raise PermanentError("method_not_allowed", "GET only reads. Send this statement with POST.")
@@ -205,8 +209,8 @@ class Engine:
         access = Access(self.catalog.schema, call.principal)
         match statement:
             case s.Select(sql):
-                rows = await self._reads.by_shape(call, sql, call.parameters)
-                return Query(self._reads.running(call, sql)) if rows is None else rows
+                rows = await self.reads.by_shape(call, sql, call.parameters)
+                return Query(self.reads.running(call, sql)) if rows is None else rows
             case s.Subscribe() if self._uplink and not self._uplink.is_for_own_rows(call):
                 return Stream(self._uplink.subscription(call, call.format, call.cursor))
             case s.Subscribe(query):
@@ -214,7 +218,7 @@ class Engine:
             case s.Explain(query) if self._uplink and await self._uplink.needs_site(call, query.sql):
                 return pa.concat_batches(list((await self._uplink.query(call, call.sql)).batches))
             case s.Explain():
-                return await self._reads.explain(call, statement)
+                return await self.reads.explain(call, statement)
             case s.Describe(name):
                 access.require(found := access.schema.relation(name), Action.DESCRIBE)
                 return system.describe(found)
@@ -228,9 +232,9 @@ class Engine:
     async def _write(self, call: Call, statement: s.Write) -> Reply:
         match statement:
             case s.Insert():
-                return await self._publishing.insert(call, statement)
+                return await self.publishing.insert(call, statement)
             case s.InsertSelect():
-                return await self._publishing.insert_select(call, statement)
+                return await self.publishing.insert_select(call, statement)
             case s.Checkpoint(name):
                 await self.store.upkeep.checkpoint(self._to_checkpoint(call.principal, name))
                 return {"ok": True}
@@ -258,18 +262,18 @@ class Engine:
             await self.membership.replication.try_to_catch_up()
 
     def writable(self, principal: Principal, name: Name) -> Table:
-        self._publishing.allowed(principal, table := self.catalog.schema.stored_table(name))
+        self.publishing.allowed(principal, table := self.catalog.schema.stored_table(name))
         return table
 
     async def publish(
         self, call: Call, table: Name, body: pa.NativeFile, format: Format, *, count_keys: bool
     ) -> Reply:
         return await self._writers.once(
-            call, partial(self._publishing.bulk, call, table, body, format, count_keys=count_keys)
+            call, partial(self.publishing.bulk, call, table, body, format, count_keys=count_keys)
         )
 
     async def answer(self, call: Call, id: str, body: pa.NativeFile, format: Format) -> Reply:
-        return await self._publishing.answer(call, id, body, format)
+        return await self.publishing.answer(call, id, body, format)
 
     def _producer(
         self, principal: Principal, id: str, name: Name, where: str | None, lease: float

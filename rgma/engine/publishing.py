@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
@@ -33,7 +33,7 @@ from rgma.model.table import ORIGINAL_CLIENT, ORIGINAL_SERVER, Column, Name, Tab
 from rgma.producer.primary import Admission
 from rgma.producer.responders import Responders
 from rgma.store.chunk import Chunk
-from rgma.store.commit import Payload
+from rgma.store.commit import Payload, Row
 from rgma.store.duck import Session
 from rgma.store.journal import Reply
 from rgma.store.parts import Tail
@@ -61,12 +61,14 @@ class Publishing:
     node: Node
     max_batch_bytes: int
     _decoding: Gate
+    completers: dict[str, Callable[[Principal, Row], Row]] = field(default_factory=dict)  # By table.
 
     def _admission(self, call: Call, name: Name) -> Admission:
         table = self.catalog.schema.stored_table(name)
         allowed = self.allowed(call.principal, table)
         producer = self.registry.renew(call.principal, call.producer, table) if call.producer else None
-        return Admission(table, producer, self.store.clock.now(), allowed, call.latest)
+        complete = partial(self.completers[table.id], call.principal) if table.id in self.completers else None
+        return Admission(table, producer, self.store.clock.now(), allowed, call.latest, complete)
 
     def allowed(self, principal: Principal, table: Table) -> Predicate | None:
         """Raises if the caller may insert no row, and gives None if any."""
@@ -129,6 +131,16 @@ class Publishing:
             async with self.queries.execution() as execution:
                 counts["keys"] = await execution.call(_count_keys, execution.session, table, payloads)
         return await self._append(call, admission, payloads, **counts)
+
+    async def own(self, principal: Principal, table: Table, batch: pa.RecordBatch, held: Predicate) -> None:
+        """Store a service's rows, which all match `held`."""
+        admission = Admission(table, None, self.store.clock.now())
+        if batch.num_columns * len(batch) <= _CELLS_ON_THE_LOOP:
+            payloads: Sequence[Payload] = list(admission.batches([batch]))
+        else:
+            payloads = await asyncio.to_thread(self._stage, admission, [batch])
+        await self.holdings.widen(table, held)
+        await self.append(Call(principal), table, payloads, {})
 
     def _stage(self, admission: Admission, batches: Iterable[pa.RecordBatch]) -> list[Payload]:
         table = admission.table
@@ -211,8 +223,8 @@ def _whole(call: Call) -> Call:
 
 def _exact(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Arrow has no UHUGEINT, so the upper half of them come as negative numbers."""
-    for field, array in zip(batch.schema, batch.columns, strict=True):
-        if (field.metadata or {}).get(b"rgma.type") == b"UHUGEINT" and (pc.min(array).as_py() or 0) < 0:
+    for column, array in zip(batch.schema, batch.columns, strict=True):
+        if (column.metadata or {}).get(b"rgma.type") == b"UHUGEINT" and (pc.min(array).as_py() or 0) < 0:
             raise PermanentError("invalid_value", "A UHUGEINT of 2^127 or more fits no column.")
     return batch
 

@@ -14,7 +14,7 @@ from rgma.catalog.keyvalue import Revision
 from rgma.consumer import explaining
 from rgma.consumer.activity import Activity, QueryRecord
 from rgma.consumer.collecting import Outcome
-from rgma.consumer.direct import DirectRead
+from rgma.consumer.direct import DirectRead, read_sensor
 from rgma.consumer.explaining import Step
 from rgma.consumer.federation import Federation
 from rgma.consumer.forwarding import FORWARD, Forwarded
@@ -91,6 +91,8 @@ class Reads:
             shapes[known] = route if route and route.direct else None
         if (route := shapes[known]) is None or route.direct is None:
             return None
+        if terms.timeout and route.direct.table.is_measured:  # A sensor may be slow.
+            return None
         if self._is_own(route, terms):
             return await self._direct(route, terms, literals)
         if (key := route.direct.key(literals)) is None:
@@ -125,6 +127,9 @@ class Reads:
     async def _from_view(self, route: Route, parameters: Sequence[Parameter]) -> pa.RecordBatch | None:
         if route.direct is None:
             return None
+        if route.direct.table.is_measured:
+            sensors = self._federation.sources.sensors
+            return await read_sensor(sensors, route.direct, route.plan.sources[0].allowed, parameters)
         direct: DirectRead | None = route.derived.get(DirectRead)
         if direct is None:
             direct = route.derived[DirectRead] = DirectRead(
@@ -170,7 +175,8 @@ class Reads:
             )
         if is_own or self._membership.is_alone:
             route = await self._routes.route(sql, terms.rights, mode)
-            if is_own or self._is_own(route, terms):
+            is_measured = any(source.table.is_measured for source in route.plan.sources)
+            if is_own or (self._is_own(route, terms) and not is_measured):  # Placing gives sensors filters.
                 return Outcome(route, route.plan, is_own=True)
         outcome = await Gathering(self._federation, terms, now, dry=dry).run(sql, mode)
         if outcome.route.plan.must_be_whole and (missing := sorted(terms.gaps.missing)) and not dry:

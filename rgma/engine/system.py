@@ -156,7 +156,7 @@ def _is_own(principal: Principal, reader: Principal) -> bool:
 def _kind(found: Table | View) -> str:
     if isinstance(found, View):
         return "MATERIALIZED VIEW" if found.rollup else "VIEW"
-    return "ON DEMAND" if found.on_demand else "BASE TABLE"
+    return "ON DEMAND" if found.on_demand or found.is_measured else "BASE TABLE"
 
 
 def _named(found: Table | View) -> dict[str, Any]:

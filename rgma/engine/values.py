@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from rgma.bulk.coerce import coerce_array, coerce_texts, coerce_values
+from rgma.bulk.types import stored_values
 from rgma.language.literals import Parameter, Typed
 from rgma.language.statements import Cells, Expression, Insert, Placeholder
 from rgma.model.errors import PermanentError, RgmaError
@@ -13,7 +14,6 @@ from rgma.model.table import Column, Table
 from rgma.model.types import TEXTS, Kind
 from rgma.model.values import as_text
 from rgma.store.commit import Row
-from rgma.store.versions import stored_values
 
 _NEED_QUOTES = frozenset({*TEXTS, Kind.BLOB})
 

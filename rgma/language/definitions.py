@@ -140,10 +140,12 @@ def _comment(tokens: Tokens, first: int, end: int) -> str:
 
 def _options(tokens: Tokens) -> dict[str, str | None]:
     def option() -> tuple[str, str | None]:
-        name = tokens.identifier("history, latest, time or host").lower()
+        name = tokens.identifier("history, latest, time, host or measured").lower()
         tokens.expect("=")
         if tokens.accept("NULL"):
             return name, None
+        if tokens.accept("TRUE"):
+            return name, "true"
         tokens.accept("INTERVAL")
         if tokens.kind() is TokenType.STRING:
             return name, tokens.take().text

@@ -23,7 +23,7 @@ class Route:
     schema: Schema
     plan: Plan  # Over one node's rows.
     target: Source | None
-    direct: SimpleSelect | None  # If the latest view can answer by itself.
+    direct: SimpleSelect | None  # If the latest view, or a sensor, can answer by itself.
     spread: dict[frozenset[int], Plan] = field(default_factory=dict)
     derived: dict[object, Any] = field(default_factory=dict)  # Those who run it keep their own things here.
 
@@ -33,6 +33,10 @@ class Route:
             0
         ]
         return plan
+
+
+def _is_at_hand(source: Source) -> bool:
+    return source.mode is Mode.LATEST or (source.mode is Mode.ON_DEMAND and source.table.is_measured)
 
 
 class Mediator:
@@ -47,7 +51,7 @@ class Mediator:
         """With a `mode`, the query's first table is read that way."""
         plan, target = plan_query(sql, self.schema, rights, mode)
         direct = None
-        if len(plan.reads) == 1 and [source.mode for source in plan.sources] == [Mode.LATEST]:
+        if len(plan.reads) == len(plan.sources) == 1 and _is_at_hand(plan.sources[0]):
             direct = simple_select(sql, plan.sources[0].table)
         route = Route(
             sql, rights, mode, self.schema, plan, target, direct if direct and direct.projection else None

@@ -22,6 +22,7 @@ from rgma.model.gaps import Gaps
 from rgma.model.overlap import implies, may_overlap, restricted_to
 from rgma.model.predicate import And, Or, Predicate, columns_of, matches, to_json
 from rgma.model.spans import ENDLESS, Spans
+from rgma.model.table import Table
 
 _FURTHEST_AHEAD = 10 * MINUTE
 
@@ -82,8 +83,8 @@ class Placer:
     stretch: Stretch | None
 
     def place(self, source: Source, wanted: Predicate) -> Placement:
-        if source.table.on_demand:
-            return self._on_demand(source, wanted)
+        if source.mode is Mode.ON_DEMAND:
+            return self._on_demand(source.table, wanted)
         return _Stored(self, source, wanted).placement
 
     @property
@@ -113,18 +114,20 @@ class Placer:
         for name in {name.partition("/")[0] for name in self.producers or ()} - known:
             raise PermanentError("not_found", f"There is no node {quoted(name)}. rgma.nodes lists them.")
 
-    def _on_demand(self, source: Source, wanted: Predicate) -> Placement:
-        if not source.table.per_node:
+    def _on_demand(self, table: Table, wanted: Predicate) -> Placement:
+        if not table.host:
             return Placement([(self.me, OWN_ROWS)])
-        placement, slot = Placement(), source.table.column("node").slot
-        on_name = restricted_to(wanted, [slot])
+        placement, on_name = Placement(), restricted_to(wanted, [table.host])
+        scope = Scope(measure=to_json(wanted, by_slot=True)) if table.is_measured else OWN_ROWS
         for node in filter(self.is_named, self.directory.members()):
-            if not matches(on_name, {slot: node.name}):
+            if not matches(on_name, {table.host: node.name}):
                 placement.notes[node.id] = "the query asks for other nodes"
             elif not (reason := self.why_away(node)):
-                placement.asks.append((node.id, OWN_ROWS))
+                placement.asks.append((node.id, scope))
             elif node.last_seen:
                 placement.gaps.note(node.name, node.last_seen)
+            elif table.is_measured and (report := self.facts.report(node.id)):
+                placement.gaps.note(node.name, report.time)  # A host that has just died fails no query.
             else:
                 placement.gaps.missing[node.name] = reason
         return placement
@@ -136,7 +139,7 @@ class Placer:
         nodes: set[str] | None = None
         for source, wanted in reads:
             archives = self.schema.archives_of(source.table).values()
-            having = {archive.node for archive, predicate in archives if implies(wanted, predicate)}
+            having = {a.node for a, predicate in archives if not a.of_children and implies(wanted, predicate)}
             nodes = having if nodes is None else nodes & having
         if not nodes or not any(source.mode is Mode.HISTORY for source, _ in reads):
             return None
@@ -194,10 +197,13 @@ class _Stored:
             return []
         if placer.is_at_worker:
             return []
+        parents = {node.parent for node in self._nodes}
+        is_erasing = self._source.mode is Mode.STORED  # A node may have had another parent before.
         copies = [
             _Copy(archive, predicate, placer.directory.nodes[archive.node])
             for archive, predicate in archives.values()
-            if may_overlap(predicate, self._wanted)
+            if (is_erasing or not archive.of_children or archive.node in parents)
+            and may_overlap(predicate, self._wanted)
             and not (self._is_latest and any(column.slot not in key for column in columns_of(predicate)))
         ]
         return sorted(copies, key=lambda c: (c.node.id != placer.me, not implies(self._wanted, c.predicate)))
@@ -321,6 +327,8 @@ class _Stored:
     def _is_only_in(self, copy: _Copy, source: Node) -> bool:
         """Whether an archive may have rows of a source that no node within reach has."""
         is_gone = source.state is State.FORGOTTEN
+        if not copy.archive.copies_from(source):
+            return False
         if not is_gone and (
             self._is_latest or _keeps_as_long(self._table.least_history, copy.archive.history)
         ):

@@ -126,7 +126,8 @@ class _Planner:
                 cte = self._view(found, within, allowed, history, is_target=node is self._target_node)
             else:
                 is_latest = bool(found.key) and not is_history
-                mode = Mode.ON_DEMAND if found.on_demand else Mode.LATEST if is_latest else Mode.HISTORY
+                is_made = found.on_demand or (found.is_measured and not is_history)
+                mode = Mode.ON_DEMAND if is_made else Mode.LATEST if is_latest else Mode.HISTORY
                 source = Source(
                     found,
                     mode,
@@ -156,6 +157,7 @@ class _Planner:
     ) -> tuple[Rights, Predicate]:
         if self._rights is None:
             return UNLIMITED, ALWAYS
+        within = tuple(view for view in within if not view.is_services)
         rights = rights_within(self._schema, within[-1], found) if within else self._rights
         rights = rights if is_target else rights._replace(deletes=False)
         allowed = allowed_rows(self._schema, found, rights)
@@ -218,8 +220,9 @@ class _Planner:
             if updates:  # Its one subquery reads the stream.
                 self._target_node = next(tree.table_references(query["where_clause"]))
             _keep_column_names(query)
-            is_secret = self._rights not in (None, UNLIMITED) and hides_rows(query)
-            self._must_be_whole |= self._rights not in (None, UNLIMITED) and not view.has_history
+            is_lent = self._rights not in (None, UNLIMITED) and not view.is_services
+            is_secret = is_lent and hides_rows(query)
+            self._must_be_whole |= is_lent and not view.has_history
             self._rewrite(query, (*within, view))
             if allowed != ALWAYS or is_secret:
                 query = fenced(query, view, allowed)

@@ -48,7 +48,7 @@ class SimpleSelect:
             return None
 
     def key(self, parameters: Sequence[Parameter]) -> tuple[Any, ...] | None:
-        """The key, if the WHERE clause just takes it from the parameters. Quicker than `predicate`."""
+        """The key, or a sensor's host, if WHERE just takes it from parameters. Quicker than `predicate`."""
         try:
             return (
                 tuple([comparand(parameters[index], column) for column, index in self._key_parameters])
@@ -59,7 +59,10 @@ class SimpleSelect:
 
     @cached_property
     def _key_parameters(self) -> list[tuple[Column, int]]:
-        key = [self.table.by_slot[slot] for slot in self.table.key]
+        table = self.table
+        key = [
+            table.by_slot[slot] for slot in ([table.host] if table.is_measured and table.host else table.key)
+        ]
         with suppress(NotSimpleError):
             if (pins := self._conditions(()).pins(self._where)) and pins.keys() == set(key):
                 return [(column, pins[column]) for column in key]

@@ -1,5 +1,6 @@
 """Who is asking, and which of their writes this is."""
 
+import pwd
 import re
 from dataclasses import dataclass
 from enum import StrEnum
@@ -53,6 +54,10 @@ class Principal:
         return self.is_admin or (not other.is_admin and set(other.attributes) <= set(self.attributes))
 
 
+# What a node does of its own accord. No caller can have this name, as those of tokens have no colon.
+NODE = Principal("rgma:node", "127.0.0.1", is_admin=True)
+
+
 @dataclass(frozen=True, slots=True)
 class WriteId:
     """Names one write of one writer, so that a retry can be told from a new write."""
@@ -70,6 +75,14 @@ class WriteId:
             f"Rgma-Sequence is {quoted(header)}. Send WRITER:N, where WRITER has up to 128 letters, "
             "digits and ._- and N has up to 18 digits.",
         )
+
+
+def local_name(uid: int) -> str:
+    """What a local user is called as a caller. This may wait for a directory server."""
+    try:
+        return f"unix:{pwd.getpwuid(uid).pw_name}"
+    except KeyError:
+        return f"unix:#{uid}"
 
 
 def check_producer_id(text: str) -> None:

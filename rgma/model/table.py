@@ -6,7 +6,7 @@ touches no data, and dropping a column and adding it again revives no value.
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -83,8 +83,9 @@ class Table:
     least_history: int | None = None  # The shortest period that it has ever had.
     slots_used: int = 0
     comment: str = ""
-    on_demand: bool = False  # Its rows are made when it is read, and never stored.
-    per_node: bool = False  # Each node makes on-demand rows of its own, with its name in the column `node`.
+    on_demand: bool = False  # Made when it is read, by each node if it has a host, and never stored.
+    is_measured: bool = False  # Each host makes its rows when it is read. Only its history is stored.
+    is_services: bool = False  # A service declares it.
     internal: bool = False  # It holds a roll-up's states, which only the roll-up writes.
 
     @cached_property
@@ -109,8 +110,11 @@ class Table:
     @cached_property
     def node_columns(self) -> tuple[Column, ...]:
         """Those in which a worker's rows have its name."""
-        host = self.by_name["node"] if self.per_node and not self.host else self.by_slot.get(self.host or "")
-        return (ORIGINAL_SERVER, host) if host else (ORIGINAL_SERVER,)
+        return (ORIGINAL_SERVER, self.by_slot[self.host]) if self.host else (ORIGINAL_SERVER,)
+
+    def kept_like(self, other: "Table") -> "Table":
+        """With the other's retention."""
+        return replace(self, history=other.history, latest=other.latest, least_history=other.least_history)
 
     def column(self, name: str) -> Column:
         if column := self.by_name.get(name.lower()):

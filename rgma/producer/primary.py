@@ -1,13 +1,13 @@
 """What a row must satisfy to be published, beyond fitting its columns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
 
-from rgma.bulk.types import arrow_type
+from rgma.bulk.types import arrow_type, stored_rows
 from rgma.catalog.registry import Producer
 from rgma.language.literals import predicate_sql
 from rgma.language.mask import mask
@@ -16,11 +16,13 @@ from rgma.model.errors import PermanentError, RgmaError, quoted
 from rgma.model.predicate import Predicate, columns_of, matches
 from rgma.model.table import LRT, Column, Table
 from rgma.model.values import MICROSECOND_RANGE, as_text
+from rgma.producer.sensors import array_of
 from rgma.store.chunk import Chunk
 from rgma.store.commit import Row
 from rgma.store.versions import as_stamp, stamps, values_of
 
 _FURTHEST_AHEAD = 10 * MINUTE
+_MOST_COMPLETED = 10_000
 
 
 @dataclass(slots=True)
@@ -32,9 +34,11 @@ class Admission:
     now: int
     allowed: Predicate | None = None  # By the caller's rules, if not every row.
     latest: int | None = None  # Gives each row an expiry, this long after its timestamp.
+    complete: Callable[[Row], Row] | None = None  # A service's check of each row, by name.
 
     def rows(self, rows: list[Row]) -> list[Row]:
         table, slot = self.table, self.table.stamp.slot
+        rows = self._completed(rows) if self.complete else rows
         horizon = as_stamp(self.now + _FURTHEST_AHEAD, table) if table.key else None
         for number, row in enumerate(rows):
             if (stamp := row.get(slot)) is None:
@@ -56,12 +60,33 @@ class Admission:
         done = 0
         for batch in batches:
             try:
+                if self.complete:
+                    batch = self._completed_batch(batch, done)
                 batch = self._stamped(batch)
                 self._check(Chunk(batch, {}))
             except RgmaError as error:
                 raise error.shifted(done) from None
             done += len(batch)
             yield self._with_expiry(batch, self.latest) if self.latest else batch
+
+    def _completed(self, rows: list[Row]) -> list[Row]:
+        assert self.complete
+        columns, completed = self.table.columns, []
+        for number, row in enumerate(rows):
+            try:
+                named = self.complete({column.name: row.get(column.slot) for column in columns})
+            except RgmaError as error:
+                raise type(error)(error.code, error.message, number) from None
+            completed.append({column.slot: named[column.name] for column in columns})
+        return completed
+
+    def _completed_batch(self, batch: pa.RecordBatch, done: int) -> pa.RecordBatch:
+        if done + len(batch) > _MOST_COMPLETED:
+            raise PermanentError(
+                "too_large", f"{self.table.name} takes {_MOST_COMPLETED:,} rows in one write."
+            )
+        rows = self._completed(stored_rows(batch))
+        return pa.record_batch({column.slot: array_of(rows, column) for column in self.table.columns})
 
     def _with_expiry(self, batch: pa.RecordBatch, latest: int) -> pa.RecordBatch:
         times = stamps(Chunk(batch, {}), self.table) // as_stamp(1, self.table)

@@ -16,15 +16,17 @@ from rgma.catalog.schema import UnknownTableError
 from rgma.engine.call import Call
 from rgma.engine.engine import Engine
 from rgma.engine.limits import megabytes
+from rgma.engine.services import Services
 from rgma.language.literals import parameter_from_json
 from rgma.model import predicate
 from rgma.model.caller import Principal, WriteId
 from rgma.model.cursor import Cursor
 from rgma.model.errors import PermanentError, RgmaError, quoted
 from rgma.model.formats import Format
+from rgma.model.service import Caller
 from rgma.model.table import Name
 from rgma.rgma6.servlets import Servlets
-from rgma.server import links, options
+from rgma.server import links, options, unix
 from rgma.server.bodies import Bodies, digest_for
 from rgma.server.replies import error_reply, json_reply, reply_with, send_requests
 from rgma.server.rgma6_door import Rgma6Door
@@ -74,7 +76,10 @@ def _decoded(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
 
 
 class Doors:
-    def __init__(self, engine: Engine, sign_in: SignIn, about: dict[str, Any], servlets: Servlets) -> None:
+    def __init__(
+        self, engine: Engine, sign_in: SignIn, about: dict[str, Any], servlets: Servlets, services: Services
+    ) -> None:
+        self._services = services
         self._engine = engine
         self._sign_in = sign_in
         self._about = about
@@ -89,6 +94,7 @@ class Doors:
             "on-demand/": {"POST": self._on_demand},
             "answers/": {"POST": self._answer},
             "nodes/": {"DELETE": self._forget},
+            "services/": {"POST": self._service},
             "R-GMA/": {"GET": rgma6, "POST": rgma6},
             "caller": {"GET": self._caller},
             "tokens": {"GET": self._tokens, "POST": self._issue},
@@ -219,6 +225,11 @@ class Doors:
     async def _forget(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
         options.check_known(request, ("force",))
         return json_reply(await self._engine.forget(principal, name, force=options.flag(request, "force")))
+
+    async def _service(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
+        body = await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+        caller = Caller(principal, unix.peer_of(request.get_extra_info("socket")))
+        return json_reply(await self._services.answer(caller, name, body))
 
     async def _caller(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
         groups = list(map(str, principal.attributes))

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import msgspec
@@ -21,10 +22,12 @@ from rgma.catalog.membership import Identity
 from rgma.client.local import announce, owner_token_path
 from rgma.engine.engine import Engine
 from rgma.engine.vouching import Vouching
+from rgma.engine.services import Services
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
 from rgma.model.storage import disk_errors
+from rgma.monitor.service import MONITOR
 from rgma.rgma6.servlets import Servlets
 from rgma.server import keys, links
 from rgma.server.doors import Doors
@@ -53,6 +56,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
     # Gates bound the work; this only has to leave a thread for each thing that they let in.
     pool = ThreadPoolExecutor(settings.limits.queries + 32, "rgma-worker")
     asyncio.get_running_loop().set_default_executor(pool)
+    installed = [MONITOR, *(point.load() for point in entry_points(group="rgma.services"))]
     async with AsyncExitStack() as stack:
         folder = settings.folder
         stack.enter_context(claimed(folder))
@@ -73,7 +77,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 )
                 stack.push_async_callback(dialler.close)
                 vouching = Vouching(settings.workers, settings.admins)
-                engine = Engine(folder, identity, dialler.dial, settings.limits, clock, vouching)
+                engine = Engine(folder, identity, dialler.dial, settings.limits, clock, vouching, installed)
                 stack.push_async_callback(engine.close)
                 tokens = stack.enter_context(closing(Tokens(folder, clock, partial(_audit_token, engine))))
                 sign_in = SignIn(settings, token_in(owner_token_path(folder)), trust, tokens, clock)
@@ -96,7 +100,8 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 "corrupt", f"Cannot open {folder}: {error}. Restore it from a backup."
             ) from None
         about = {"status": "ok", "name": settings.name, "site": settings.site}
-        doors, recovered = Doors(engine, sign_in, about, servlets), asyncio.Event()
+        services = Services(engine, folder, settings.services)
+        doors, recovered = Doors(engine, sign_in, about, servlets, services), asyncio.Event()
 
         async def peers_first(request: web.BaseRequest) -> web.StreamResponse:
             if request.path != "/peer" or is_from_worker(request, engine.catalog.directory):
@@ -116,6 +121,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         stack.push_async_callback(runner.cleanup)
         stack.push_async_callback(engine.leave)
         await stack.enter_async_context(servlets.running())
+        await stack.enter_async_context(services.running(installed))
         context = None
         if scheme == "https":
             tls = serving_tls(settings, enrolment, host, engine.membership.me.url)
@@ -127,6 +133,8 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         if may_be_restored:
             await engine.membership.recover()
             recovered.set()
+        if settings.archive_children:
+            engine.archivers.archive_children()
         url = _url(listener, scheme)
         stack.enter_context(announce(url, folder))
         yield Node(url, engine)

@@ -30,6 +30,7 @@ _PATHS = (
     "ca",
     "handler_ca",
     "voms_dir",
+    "scripts",
 )
 
 
@@ -67,6 +68,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     admins: tuple[Text, ...] = ()
     issuers: tuple[Issuer, ...] = ()
     workers: WorkerSettings = WorkerSettings()
+    archive_children: bool = True
+    services: dict[str, dict[str, Any]] = {}
     limits: Limits = Limits()
     rgma6: Rgma6Settings = Rgma6Settings()
 
@@ -111,11 +114,17 @@ def load_settings(file: Path | None, overrides: Mapping[str, Any]) -> Settings:
         given = _anchored(tomllib.loads(file.read_text("utf-8-sig")), file.parent) if file else {}
         for name, value in overrides.items():
             _check_option(name, value)
-        return msgspec.convert({**given, **overrides}, Settings)
+        return msgspec.convert(_merged(given, overrides), Settings)
     except OSError as error:
         raise PermanentError("invalid_request", f"Cannot read {file}: {error.strerror}.") from None
     except ValueError as error:
         raise PermanentError("invalid_request", f"In {file}: {error}.") from None
+
+
+def _merged(given: Any, overrides: Any) -> Any:
+    if not (isinstance(given, Mapping) and isinstance(overrides, Mapping)):
+        return overrides
+    return {**given, **{name: _merged(given.get(name), value) for name, value in overrides.items()}}
 
 
 def _anchored(value: Any, folder: Path, name: str = "") -> Any:

@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import os
-import socket
 from functools import cached_property
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -105,8 +104,8 @@ class SignIn:
         task, plain, secure = request.task, *map(request.get_extra_info, ("socket", "ssl_object"))
         if secure and (leaf := secure.getpeercert(binary_form=True)):
             credential = self._holders.credential(secure, leaf)
-        elif plain and plain.family == socket.AF_UNIX:
-            uid = unix.peer_uid(plain)
+        elif process := unix.peer_of(plain):
+            uid = process.uid
             credential = _OWNER if uid == os.geteuid() else await asyncio.to_thread(unix.local_user, uid)
         else:
             other = "Present a client certificate, or send" if self._client_ca else "Send"

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from rgma.model.caller import local_name
 from rgma.model.errors import PermanentError
+from rgma.model.service import Process
 from rgma.server.credentials import Credential
 
 _UCRED = struct.Struct("iII")  # The process, user and group.
@@ -44,8 +46,12 @@ def _is_stale(path: Path) -> bool:
         return probe.connect_ex(str(path)) == errno.ECONNREFUSED
 
 
-def peer_uid(connection: socket.socket) -> int:
-    return int(_UCRED.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))[1])
+def peer_of(connection: socket.socket | None) -> Process | None:
+    """None unless it is a UNIX socket."""
+    if connection is None or connection.family != socket.AF_UNIX:
+        return None
+    pid, uid, _ = _UCRED.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
+    return Process(pid, uid)
 
 
 def local_user(uid: int) -> Credential:
@@ -53,9 +59,9 @@ def local_user(uid: int) -> Credential:
     try:
         user = pwd.getpwuid(uid)
     except KeyError:
-        return Credential(f"unix:#{uid}")
+        return Credential(local_name(uid))
     groups = []
     for gid in os.getgrouplist(user.pw_name, user.pw_gid):
         with suppress(KeyError):
             groups.append(grp.getgrgid(gid).gr_name)
-    return Credential(f"unix:{user.pw_name}", tuple(groups))
+    return Credential(local_name(uid), tuple(groups))

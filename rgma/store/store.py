@@ -78,10 +78,12 @@ class Store:
             else:
                 self._unclaimed[record.table_id] = record, tails[record.id]
         for table in definitions.values():
-            raise PermanentError(
-                "corrupt",
-                f"The journal has no log for table {table.name}. Restore the whole folder from a backup.",
-            )
+            if not table.is_services:  # A release may bring new ones.
+                raise PermanentError(
+                    "corrupt",
+                    f"The journal has no log for table {table.name}. Restore the whole folder from a backup.",
+                )
+        await self.create(list(definitions.values()))
 
     async def leave_a_gap(self) -> None:
         """For a folder that may be a restored copy: other nodes may know later positions as other rows.
@@ -125,18 +127,27 @@ class Store:
         except KeyError:
             raise PermanentError("unknown_table", f"Table {table.name} was dropped.") from None
 
-    async def create(self, table: Table) -> None:
-        if unclaimed := self._unclaimed.pop(table.id, None):
-            self._adopt(unclaimed[0], table, unclaimed[1])
-        if table.id in self.tables:
+    async def create(self, tables: Sequence[Table]) -> None:
+        for table in tables:
+            if unclaimed := self._unclaimed.pop(table.id, None):
+                self._adopt(unclaimed[0], table, unclaimed[1])
+        new = [(LogRecord(self._log_id(t.id), t.id), t) for t in tables if t.id not in self.tables]
+        if not new:
             return
-        record = LogRecord(self._log_id(table.id), table.id)
         with disk_errors():
-            (self._segments / record.id).mkdir(exist_ok=True)
+            for record, _ in new:
+                (self._segments / record.id).mkdir(exist_ok=True)
             await asyncio.to_thread(sync_folder, self._segments)
         end = self.clock.now() * _MOST_ROWS_PER_MICROSECOND if self._may_be_restored else 0
-        await self.journal.commit([journal.add_log(record), journal.set_bounds(record.id, 0, end, 0)])
-        self._adopt(record, table, []).log.end = end
+        await self.journal.commit(
+            [
+                c
+                for record, _ in new
+                for c in (journal.add_log(record), journal.set_bounds(record.id, 0, end, 0))
+            ]
+        )
+        for record, table in new:
+            self._adopt(record, table, []).log.end = end
 
     async def drop(self, table: Table) -> None:
         stored = self.tables.pop(table.id)

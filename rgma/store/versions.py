@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rgma.bulk.types import arrow_type
+from rgma.bulk.types import arrow_type, stored_values
 from rgma.model.hidden import ORIGIN, ORIGIN_POSITION, OWN, STORE, TOMBSTONE, value_sql
 from rgma.model.table import Column, Table
 from rgma.model.types import Kind
@@ -51,12 +51,6 @@ def stamps(chunk: Chunk, table: Table) -> np.ndarray:
 
 def values_of(chunk: Chunk, column: Column) -> list[Any]:
     return stored_values(chunk.column(column.slot, arrow_type(column.type)))
-
-
-def stored_values(array: pa.Array) -> list[Any]:
-    if pa.types.is_temporal(array.type):
-        array = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
-    return list(array.to_pylist())
 
 
 def as_stamp(microseconds: int, table: Table) -> int:

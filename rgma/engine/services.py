@@ -1,0 +1,178 @@
+"""Runs the node's services, each with a `Context` of its own."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import pyarrow as pa
+
+from rgma.bulk.coerce import coerce_array
+from rgma.bulk.types import stored_rows
+from rgma.engine.call import Call
+from rgma.engine.engine import Engine
+from rgma.model.caller import NODE, Principal
+from rgma.model.errors import PermanentError, RgmaError, quoted
+from rgma.model.predicate import ALWAYS, OneOf, Predicate
+from rgma.model.service import Caller, Context, Measure, Row, Service
+from rgma.model.storage import disk_errors
+from rgma.model.table import Name, Table
+from rgma.peer import network
+from rgma.producer.sensors import array_of
+
+T = TypeVar("T")
+
+_CALL = network.Operation[tuple[str, bytes], None, Any]("service", tuple[str, bytes], None, Any)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Operation:
+    request: type
+    run: Callable[..., Awaitable[Any]]
+
+    def read(self, body: bytes) -> Any:
+        try:
+            return msgspec.json.decode(body or b"{}", type=self.request)
+        except (ValueError, RecursionError) as error:
+            raise PermanentError("invalid_request", f"Cannot read the JSON body: {error!s:.300}.") from None
+
+
+class Services:
+    def __init__(self, engine: Engine, folder: Path, settings: Mapping[str, Mapping[str, Any]]) -> None:
+        self.engine, self.folder, self.settings = engine, folder / "services", settings
+        self.offered: dict[str, _Operation] = {}  # By SERVICE/NAME.
+        self.served: dict[str, _Operation] = {}
+        self.tasks: set[asyncio.Task[None]] = set()
+        engine.membership.network.serve(_CALL, self._on_call)
+
+    @asynccontextmanager
+    async def running(self, services: Sequence[Service]) -> AsyncIterator[None]:
+        for name in self.settings.keys() - {service.name for service in services}:
+            raise PermanentError("invalid_request", f"There is no service {quoted(name)} to configure.")
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._stop_tasks)
+            for service in services:
+                context: Context = _Context(self, service.name)
+                await stack.enter_async_context(service.run(context))
+            yield
+
+    async def _stop_tasks(self) -> None:
+        while self.tasks:
+            for task in self.tasks:
+                task.cancel()
+            await asyncio.wait(self.tasks)
+
+    async def answer(self, caller: Caller, name: str, body: bytes) -> Any:
+        operation = _named(self.offered, name)
+        return await operation.run(caller, operation.read(body))
+
+    async def _on_call(self, request: tuple[str, bytes], _: network.Caller[None]) -> Any:
+        operation = _named(self.served, request[0])
+        return await operation.run(operation.read(request[1]))
+
+
+def _named(operations: Mapping[str, _Operation], name: str) -> _Operation:
+    if name not in operations:
+        raise PermanentError("not_found", f"This node has no operation {quoted(name)}.")
+    return operations[name]
+
+
+class _Context:
+    """See `Context`."""
+
+    def __init__(self, services: Services, name: str) -> None:
+        self._services, self._engine, self._name = services, services.engine, name
+        me = self._engine.membership.me
+        self.host, self.site, self.url = me.name, me.site, me.url
+        self.folder, self.clock = services.folder / name, self._engine.store.clock
+        with disk_errors():
+            self.folder.mkdir(parents=True, exist_ok=True)
+
+    def settings(self, type: type[T]) -> T:
+        try:
+            return msgspec.convert(self._services.settings.get(self._name, {}), type)
+        except msgspec.ValidationError as error:
+            raise PermanentError("invalid_request", f"In [services.{self._name}]: {error}.") from None
+
+    def table(self, name: str) -> Table | None:
+        return self._engine.catalog.schema.tables.get(Name.parse(name).folded)
+
+    def _stored(self, name: str) -> Table:
+        return self._engine.catalog.schema.stored_table(Name.parse(name))
+
+    def has_rows(self, table: str) -> bool:
+        stored = self._engine.store[self._stored(table)]
+        return bool(stored.log.parts or stored.files)
+
+    def has_node(self, name: str) -> bool:
+        return self._engine.catalog.directory.named(name) is not None
+
+    def nodes(self) -> list[str]:
+        return [node.name for node in self._engine.catalog.directory.members()]
+
+    async def query(self, sql: str, parameters: Sequence[Any] = (), *, here: bool = False) -> list[Row]:
+        call = Call(NODE, sql, parameters)
+        async with self._engine.reads.running(call, sql, is_own=here) as (rows, _):
+            if rows.whole is not None and len(rows.whole) < 1000:
+                return stored_rows(rows.whole)
+            return list(
+                await rows.call(lambda: [row for batch in rows.batches for row in stored_rows(batch)])
+            )
+
+    async def execute(self, sql: str) -> None:
+        await self._engine.execute(Call(NODE, sql))
+
+    async def publish(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            found = self._stored(table)
+            stored = self._engine.sensors.as_stored(found, rows)
+            batch = pa.record_batch({c.slot: coerce_array(array_of(stored, c), c) for c in found.columns})
+            await self._engine.publishing.own(NODE, found, batch, _hosts_of(found, stored))
+
+    def measure(self, table: str, measure: Measure | None) -> None:
+        measures, name = self._engine.sensors.measures, Name.parse(table).folded
+        if measure:
+            measures[name] = measure
+        else:
+            measures.pop(name, None)
+
+    def complete(self, table: str, complete: Callable[[Principal, Row], Row]) -> None:
+        self._engine.publishing.completers[self._stored(table).id] = complete
+
+    def watch(self, table: str, changed: Callable[[], None]) -> None:
+        self._engine.store[self._stored(table)].log.watchers.add(changed)
+
+    def offer(self, name: str, request: type[T], operation: Callable[[Caller, T], Awaitable[Any]]) -> None:
+        self._services.offered[f"{self._name}/{name}"] = _Operation(request, operation)
+
+    def serve(self, name: str, request: type[T], operation: Callable[[T], Awaitable[Any]]) -> None:
+        self._services.served[f"{self._name}/{name}"] = _Operation(request, operation)
+
+    async def call(self, host: str, name: str, request: object) -> Any:
+        membership = self._engine.membership
+        if (node := membership.catalog.directory.named(host)) is None:
+            raise PermanentError("not_found", f"There is no node {quoted(host)}. rgma.nodes lists them.")
+        message = f"{self._name}/{name}", msgspec.json.encode(request)
+        return await membership.network.call(node.id, _CALL, message)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        def ended(task: "asyncio.Task[None]") -> None:
+            self._services.tasks.remove(task)
+            if not task.cancelled() and (error := task.exception()):
+                trace = None if isinstance(error, RgmaError) else error
+                logger.error("Work of the service %s failed: %s", self._name, error, exc_info=trace)
+
+        self._services.tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(ended)
+        return task
+
+
+def _hosts_of(table: Table, rows: Sequence[Row]) -> Predicate:
+    host = table.host
+    return OneOf(table.by_slot[host], frozenset(row[host] for row in rows)) if host else ALWAYS

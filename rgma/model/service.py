@@ -1,0 +1,95 @@
+"""What a service is, and what it may ask of its node.
+
+Rows are mappings by column name. Their values are as stored, so a TIMESTAMP is microseconds since 1970.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from rgma.model.caller import Principal
+from rgma.model.clock import Clock
+from rgma.model.table import Table
+
+T = TypeVar("T")
+
+Row = dict[str, Any]
+# The only values that a query can want, of those columns for which it lists them.
+Wanted = Mapping[str, frozenset[Any]]
+Measure = Callable[[Wanted], Awaitable[Sequence[Row]]]
+
+
+class Process(NamedTuple):
+    """As the kernel names the other end of a UNIX socket."""
+
+    pid: int
+    uid: int
+
+
+class Caller(NamedTuple):
+    principal: Principal
+    process: Process | None
+
+
+class Context(Protocol):
+    """Use it only on the node's event loop. Its statements and rows are the node's own, under no rule."""
+
+    host: str  # The node's name.
+    site: str | None
+    url: str | None  # None if the node cannot be dialled.
+    folder: Path  # For the service's own files.
+    clock: Clock
+
+    def settings(self, type: type[T]) -> T:
+        """The configuration's table `[services.NAME]`, as a dataclass or msgspec Struct."""
+
+    def table(self, name: str) -> Table | None: ...
+
+    def has_rows(self, table: str) -> bool:
+        """Whether this node stores any. Asking saves a query at the start."""
+
+    def has_node(self, name: str) -> bool:
+        """This may be called on any thread."""
+
+    def nodes(self) -> list[str]:
+        """The names of all the nodes, also those that are away."""
+
+    async def query(self, sql: str, parameters: Sequence[Any] = (), *, here: bool = False) -> list[Row]:
+        """With `here`, of this node's own rows, which needs no other node. A worker may read only those."""
+
+    async def execute(self, sql: str) -> None: ...
+
+    async def publish(self, table: str, rows: Sequence[Row]) -> None:
+        """Returns once they are on disk. A row that names no host or time gets this node's."""
+
+    def measure(self, table: str, measure: Measure | None) -> None:
+        """Make this node's rows of a measured table, or stop. Rows that were not wanted do no harm."""
+
+    def complete(self, table: str, complete: Callable[[Principal, Row], Row]) -> None:
+        """Check and fill in each row that a caller inserts at this node. This may run on any thread."""
+
+    def watch(self, table: str, changed: Callable[[], None]) -> None:
+        """Be told when this node has stored rows of the table."""
+
+    def offer(self, name: str, request: type[T], operation: Callable[[Caller, T], Awaitable[Any]]) -> None:
+        """Answer `POST /services/SERVICE/NAME` for any caller who has signed in. Both ways it is JSON."""
+
+    def serve(self, name: str, request: type[T], operation: Callable[[T], Awaitable[Any]]) -> None:
+        """Answer `call` by this service at any node that is not a worker, or at this one."""
+
+    async def call(self, host: str, name: str, request: object) -> Any:
+        """An error with the code `unavailable` means that the node is away."""
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """Run it until it ends, or the node stops."""
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str  # Also of the VDB that has its tables.
+    sql: Traversable  # A folder with NAME.sql for each table or view: its definition, then any GRANTs.
+    run: Callable[[Context], AbstractAsyncContextManager[None]]  # Entered before the node serves anyone.

@@ -1,0 +1,1 @@
+"""The monitoring service: sensors, controls and jobs, as tables of the VDB `monitor`."""

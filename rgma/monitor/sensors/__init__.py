@@ -1,0 +1,1 @@
+"""What measures a host, and when."""

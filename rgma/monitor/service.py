@@ -1,0 +1,33 @@
+"""Puts the monitor together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+
+from rgma.model.service import Context, Service
+from rgma.monitor.actions import listed_action, period_action, switch_action
+from rgma.monitor.controls import Controls
+from rgma.monitor.sensors.built_in import built_in_sensors
+from rgma.monitor.sensors.site import SiteSensors
+from rgma.monitor.sensors.station import Station
+from rgma.monitor.settings import MonitorSettings
+
+
+@asynccontextmanager
+async def _run(context: Context) -> AsyncIterator[None]:
+    settings = context.settings(MonitorSettings)
+    station = Station(context, settings)
+    if settings.sensors:
+        for sensor in built_in_sensors(context.site, lambda process: None):
+            station.add(sensor)
+        context.spawn(SiteSensors(context, station, settings).keep_loaded())
+    actions = {
+        "set_period": period_action(station),
+        "switch_sensor": switch_action(station),
+        "run": listed_action(settings),
+    }
+    await Controls(context, actions).start()
+    yield
+
+
+MONITOR = Service("monitor", files("rgma.sql") / "monitor", _run)

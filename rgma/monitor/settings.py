@@ -1,0 +1,24 @@
+"""The configuration's table `[services.monitor]`."""
+
+import os
+from typing import Annotated
+
+import msgspec
+from platformdirs import user_config_path
+
+Seconds = Annotated[float, msgspec.Meta(ge=0.1, le=7 * 86_400)]
+Command = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+
+
+def _default_scripts() -> str:
+    return str(user_config_path("rgma") / "sensors") if os.geteuid() else "/etc/rgma/sensors"
+
+
+class MonitorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    sensors: bool = True
+    period_seconds: Seconds = 30
+    periods: dict[str, Seconds] = {}  # By sensor.
+    sensor_seconds: Seconds = 5
+    scripts: str = msgspec.field(default_factory=_default_scripts)
+    actions: dict[str, Command] = {}
+    action_seconds: Seconds = 600

@@ -123,7 +123,9 @@ class Schema:
         """Everything that has logs: each stored table, and each archive as a table of its own."""
         tables = {table.id: table for table in self.tables.values() if not table.on_demand}
         return tables | {
-            a.id: replace(tables[a.table_id], id=a.id, history=a.history and a.history + _GRACE, is_services=False)
+            a.id: replace(
+                tables[a.table_id], id=a.id, history=a.history and a.history + _GRACE, is_services=False
+            )
             for a in self.archives.values()
         }
 

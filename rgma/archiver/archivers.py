@@ -84,8 +84,9 @@ class Archivers:
             del self._intakes[id]
             self._federation.sources.before_reading.pop(id, None)
         followers: dict[str, list[str]] = {}
+        known = self._membership.catalog.directory.nodes.get(me, self._membership.me)  # With its parent.
         for archive in schema.archives.values():
-            if archive.copies_from(self._membership.me):
+            if archive.copies_from(known):
                 followers.setdefault(archive.upstream or archive.table_id, []).append(archive.id)
             if archive.node == me:
                 if archive.id not in self._running:

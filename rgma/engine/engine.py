@@ -70,7 +70,14 @@ _PARSED_ON_THE_LOOP = 4 << 10
 
 class Engine:
     def __init__(
-        self, folder: Path, identity: Identity, dial: Dial, limits: Limits, clock: Clock, vouching: Vouching, services: Sequence[Service]
+        self,
+        folder: Path,
+        identity: Identity,
+        dial: Dial,
+        limits: Limits,
+        clock: Clock,
+        vouching: Vouching,
+        services: Sequence[Service],
     ) -> None:
         me = identity.node
         self.limits = limits

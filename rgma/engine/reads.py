@@ -145,7 +145,7 @@ class Reads:
         with self._activity.recording(terms.principal, terms.sql) as record:
             async with self._queries.deadline(terms.timeout) as deadline, self._shares.turn(terms):
                 terms.deadline, now = terms.timeout and deadline, self._store.clock.now()
-                if self._uplink and await self._uplink.needs_site(terms, sql):
+                if self._uplink and not is_own and await self._uplink.needs_site(terms, sql):
                     yield (rows := await self._uplink.query(terms, sql)), record
                 elif ready := await self._at_hand(
                     outcome := await self._gathered(terms, sql, mode, now, is_own=is_own), terms

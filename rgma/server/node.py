@@ -21,8 +21,8 @@ from rgma.catalog import directory
 from rgma.catalog.membership import Identity
 from rgma.client.local import announce, owner_token_path
 from rgma.engine.engine import Engine
-from rgma.engine.vouching import Vouching
 from rgma.engine.services import Services
+from rgma.engine.vouching import Vouching
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError

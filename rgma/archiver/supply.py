@@ -44,6 +44,7 @@ from rgma.store.stored import StoredTable
 from rgma.store.versions import origin
 
 _WAIT_SECONDS = 2
+_LONG_WAIT_SECONDS = 60  # A site waits on a dozen logs at each of a thousand workers.
 _FEW_BYTES, _MANY_BYTES = 512 << 10, 16 << 20
 
 
@@ -105,7 +106,8 @@ class Supply:
             )
         log.note_follower(archive.id, take.stored)
         if take.position == log.end:
-            await _change_in(log)
+            await _change_in(log, _LONG_WAIT_SECONDS if archive.of_children else _WAIT_SECONDS)
+            log.note_follower(archive.id, take.stored)
         position = take.position
         while position < log.start:
             first, position = position, log.start
@@ -138,12 +140,12 @@ class Supply:
         return await asyncio.to_thread(read) if parts else read()
 
 
-async def _change_in(log: Log) -> None:
+async def _change_in(log: Log, seconds: float) -> None:
     changed = asyncio.Event()
     log.watchers.add(changed.set)
     try:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_WAIT_SECONDS):
+            async with asyncio.timeout(seconds):
                 await changed.wait()
     finally:
         log.watchers.discard(changed.set)

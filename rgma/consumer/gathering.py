@@ -99,6 +99,7 @@ class Gathering:
         asks = [ask for placement in outcome.placements for ask in placement.asks]
         nodes = {node for node, _ in asks}
         is_plain = not (stream or outcome.forwarded_to) and all(scope is OWN_ROWS for _, scope in asks)
+        is_plain &= not any(source.mode is Mode.ON_DEMAND and source.table.is_measured for source, _ in reads)
         if is_plain and nodes <= {me} and not (terms.producers or terms.stretch):
             outcome.is_own = True
         elif not (terms.partial or self._is_dry) and any(p.gaps.missing for p in outcome.placements):

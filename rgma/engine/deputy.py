@@ -24,13 +24,15 @@ class Deputy:
     vouching: Vouching
     parse: Callable[[Call], Awaitable[s.Statement]]
     run: Callable[[Call, s.Statement], Awaitable[Outcome]]
+    is_for_a_service: Callable[[s.Statement], bool]
 
     async def serve(self, passed: Passed, caller: Caller[memoryview]) -> Result:
         call = self._call(passed, caller)
         statement = await self.parse(call)
         if isinstance(statement, s.Grant | s.SetRules):
             raise PermanentError("forbidden", "Rules cannot be changed at a worker. Ask at its site.")
-        if not isinstance(statement, s.Select | s.Explain | s.Subscribe | s.Delete | s.Definition):
+        is_the_sites = isinstance(statement, s.Select | s.Explain | s.Subscribe | s.Delete | s.Definition)
+        if not (is_the_sites or self.is_for_a_service(statement)):
             raise PermanentError("forbidden", "A worker does that by itself, and never as its site.")
 
         async def send(data: bytes) -> None:

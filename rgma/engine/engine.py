@@ -108,7 +108,9 @@ class Engine:
         )
         shares = Shares(limits.caller_queries)
         self._uplink = Uplink(federation) if me.is_worker else None
-        membership.network.serve(PASS_UP, Deputy(membership, vouching, self._parse, self.run).serve)
+        membership.network.serve(
+            PASS_UP, Deputy(membership, vouching, self._parse, self.run, self.is_for_a_service).serve
+        )
         self.reads = reads = Reads(federation, store, activity, shares, self._uplink)
         self._subscriptions = subscriptions = Subscriptions(
             federation, store, shares, limits.subscriptions, limits.caller_subscriptions
@@ -207,6 +209,12 @@ class Engine:
             statement, s.Insert | s.InsertSelect | s.Delete | s.Describe
         ) and not self.catalog.schema.find(statement.name):
             await self.membership.replication.try_to_catch_up()
+        if (
+            self._uplink
+            and not (call.read_only or call.principal.is_admin)
+            and self.is_for_a_service(statement)
+        ):
+            return await self._uplink.write(call, call.write_id)  # Only a site can reach the other hosts.
         if type(statement) is s.Insert and call.write_id is None and not call.read_only:
             return await self.publishing.insert(call, statement)  # It is safe to cancel, so needs no task.
         if isinstance(statement, s.Write):
@@ -231,6 +239,11 @@ class Engine:
                 return system.describe(found)
             case s.ShowTables(vdb):
                 return system.show_tables(access, vdb)
+
+    def is_for_a_service(self, statement: s.Statement) -> bool:
+        """Whether it inserts rows that a service checks and acts on, such as controls."""
+        found = isinstance(statement, s.Insert | s.InsertSelect) and self.catalog.schema.find(statement.name)
+        return isinstance(found, Table) and found.id in self.publishing.completers
 
     async def _parse_long(self, sql: str) -> s.Statement:
         async with self._decoding:

@@ -78,9 +78,15 @@ class Topology:
             for view, r in schema.rollups()
         ]
         found = [item for item in found if Access(schema, reader).reads_all_of(schema.by_id[item[1]])]
+        archives = {archive.id: archive for archive in schema.archives.values()}
         sources = {
-            table: [n.id for n in directory.sources(table) if n.state is not State.FORGOTTEN]
-            for _, table, *_ in found
+            id: [
+                node.id
+                for node in directory.sources(table)
+                if node.state is not State.FORGOTTEN
+                and (id not in archives or archives[id].copies_from(node))
+            ]
+            for id, table, *_ in found
         }
         asked = {node for _, _, node, *_ in found}.union(*sources.values())
         reports = await self._reports(asked, [id for item in found for id in item[:2]])
@@ -89,7 +95,7 @@ class Topology:
             if node not in reports:
                 return None
             covers, total = reports[node].of(id).covers, 0
-            for source in sources[table]:
+            for source in sources[id]:
                 cover = covers.get(log_id(source, table))
                 end = max(
                     reports[source].of(table).end if source in reports else 0,

@@ -51,14 +51,17 @@ class StoredTable:
         await self._journal.commit(log.replacement(parts, merged))
         log.replace(parts, merged)
 
+    @property
+    def has_old_parts(self) -> bool:
+        parts, history = self.log.parts, self.log.table.history
+        return bool(parts and history and parts[0].extent.last_arrival < self._clock.now() - history)
+
     async def expire(self) -> None:
         """Delete the parts that are wholly past the history period. The caller holds `log.rewriting`."""
         log = self.log
-        if log.table.history is None or not log.parts:
+        if not (log.table.history and self.has_old_parts):
             return
         cutoff = self._clock.now() - log.table.history
-        if log.parts[0].extent.last_arrival >= cutoff:
-            return
         old = list(takewhile(lambda part: part.extent.last_arrival < cutoff, log.seal()))
         taken, room = min(log.followers.values(), default=log.end), self._most_held
         while old and old[-1].extent.end > taken and (room := room - old[-1].disk_bytes) >= 0:

@@ -91,6 +91,15 @@ class Upkeep:
             if merging.merges(log.parts, log.table.history, urgency):
                 await self._merge(table, urgency)
 
+    def _needs_tending(self, table: StoredTable, urgency: Urgency) -> bool:
+        log, view = table.log, table.latest
+        return bool(
+            table.has_old_parts
+            or self._is_flush_due(log.parts)
+            or (view and (self._is_save_due(table, urgency) or len(view.state.spilled) > 1))
+            or merging.merges(log.parts, log.table.history, urgency)
+        )
+
     async def _merge(self, table: StoredTable, urgency: Urgency) -> None:
         async def merge(group: Sequence[Part]) -> None:
             async with self._merges:
@@ -145,7 +154,8 @@ class Upkeep:
             for table in self._tables.values():
                 if table not in self._jobs and (table.log.parts or table.latest):
                     urgency = Urgency.IDLE if now - table.log.last_arrival >= _IDLE else Urgency.BUSY
-                    self._spawn(table, self.tend(table, urgency))
+                    if self._needs_tending(table, urgency):
+                        self._spawn(table, self.tend(table, urgency))
             self._cache.forget_unused()
             ticks += 1
             if ticks % 20 == 0 and "chores" not in self._jobs:

@@ -20,12 +20,12 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m loadtests.bench $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) build dist *.egg-info native/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One marker for each extra that the environment holds.
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+$(VENV)/.has-%: pyproject.toml setup.py $(wildcard native/*.[ch]) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@

@@ -72,6 +72,13 @@ def build_parser() -> argparse.ArgumentParser:
         "--format", choices=["csv", "parquet", "arrow", "jsonl"], help="default: by each file's extension"
     )
 
+    tracing = command("trace", "work with traces").add_subparsers(
+        dest="action", required=True, metavar="ACTION"
+    )
+    flags = tracing.add_parser("flags", help="print the flags that build a program with rgma_trace.h")
+    flags.add_argument("--compile", action="store_true", help="only the compiler's")
+    flags.add_argument("--link", action="store_true", help="only the linker's")
+
     command("flush", "send the rows that ended producers left in their spools")
 
     actions = command("node", "manage the nodes that have joined").add_subparsers(

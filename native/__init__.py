@@ -1,0 +1,1 @@
+"""The C side of tracing: its libraries, its header, and the MPI wrappers that each site compiles."""

@@ -24,6 +24,11 @@ def free_port() -> int:
         return listener.getsockname()[1]
 
 
+def cpu_seconds(process: Process) -> float:
+    """Of all its threads, by the kernel's own clock for it: /proc has only hundredths."""
+    return time.clock_gettime((~process.pid << 3) | 2)
+
+
 def find_program(name: str, remedy: str, path: str | None = None) -> Path:
     found = shutil.which(name, path=path)
     if found is None:

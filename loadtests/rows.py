@@ -5,13 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadtests.lab import Lab
-from loadtests.measures import federation, footprint, reads, rgma6, streams, writes
+from loadtests.measures import federation, footprint, reads, rgma6, sensors, streams, writes
 from loadtests.systems.base import System
 from loadtests.systems.clickhouse import ClickHouse
 from loadtests.systems.grids import Grid, PostgresGrid
+from loadtests.systems.monitors import NodeExporter, Site
 from loadtests.systems.node import FilteredNode, Node, RuledNode
 from loadtests.systems.postgres import Postgres
-from loadtests.targets import A_SECOND, BYTES, ROWS_A_SECOND, SECONDS, Target, Unit, at_least, at_most, faster
+from loadtests.targets import (
+    A_SECOND,
+    BYTES,
+    PERCENT,
+    ROWS_A_SECOND,
+    SECONDS,
+    Target,
+    Unit,
+    at_least,
+    at_most,
+    faster,
+)
 
 Measure = Callable[[Lab, Any], float]
 
@@ -102,6 +114,14 @@ ROWS = [
         streams.latency, SECONDS, at_most(2), Node, system=Grid),
     Row("fan-out", "Bulk with 1,000 subscribers, against none",
         streams.fan_out, ROWS_A_SECOND, at_least(0.5), Node, peer_measure=writes.bulk_keyed),
+    Row("sensor-load", "One host's load, measured now, against a stored row",
+        sensors.load_now, SECONDS, at_most(2), Node, federation.look_up),
+    Row("sensor-sample", "CPU for one sample of a host",
+        sensors.sample, SECONDS, None, NodeExporter, sensors.scrape, system=Site),
+    Row("worker-cpu", "An idle worker's share of a core",
+        sensors.idle_cpu, PERCENT, at_most(0.005), system=Site),
+    Row("worker-memory", "An idle worker's peak memory",
+        sensors.idle_memory, BYTES, at_most(200e6), system=Site),
     Row("memory-idle", "Peak memory, idle",
         footprint.idle, BYTES, at_most(200e6)),
     Row("memory-keys", "Peak memory, 10 M distinct keys",

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from loadtests.checks import BenchError
 from loadtests.payloads import sql_columns, sql_tuples
-from loadtests.processes import LOOPBACK, PATIENCE, free_port, serving
+from loadtests.processes import LOOPBACK, PATIENCE, cpu_seconds, free_port, serving
 from loadtests.systems import wrk
 from loadtests.systems.base import Server, Throughput
 
@@ -63,6 +63,9 @@ class Node(Server):
     def stop(self) -> None:
         """Shut down cleanly. `start` then finds the same data."""
         self._running.close()
+
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self._process)
 
     def peak_memory(self) -> int:
         """The most bytes that have been resident since the process started."""

@@ -35,6 +35,9 @@ class Holdings:
     def admit_anything(self, table: Table) -> bool:
         return table.id in self._whole
 
+    def forget(self) -> None:
+        self._whole.clear()
+
     async def widen(self, table: Table, predicate: Predicate) -> None:
         """Make the holding admit these rows too. Writers that wait together share one change."""
         predicate = narrowed(predicate, self._node, table)

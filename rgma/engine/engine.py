@@ -82,6 +82,7 @@ class Engine:
         me = identity.node
         self.limits = limits
         self._has_left = False
+        self._mending: asyncio.Task[None] | None = None
         built_in = [system_table(name, per_node=name in system.PER_NODE) for name in BUILT_IN]
         self.catalog = catalog = Catalog(folder / "catalog.sqlite", first_schema(built_in, services))
         self.store = store = Store(
@@ -155,8 +156,21 @@ class Engine:
         self.store.upkeep.start()
 
     async def join(self) -> None:
-        """Also puts this node's holdings right, in case the catalog was rebuilt or is out of date."""
         await self.membership.start()
+        await self._mend_holdings()
+        directory = self.catalog.directory
+
+        def mend_if_replaced() -> None:
+            """A keeper that had lost its catalog may store samples before a child gives that back."""
+            nonlocal directory
+            if directory is not (directory := self.catalog.directory):
+                self.holdings.forget()
+                self._mending = asyncio.create_task(self._mend_holdings())
+
+        self.catalog.watchers.add(mend_if_replaced)
+
+    async def _mend_holdings(self) -> None:
+        """In case the catalog was rebuilt, or is out of date."""
         me, directory = self.membership.me.id, self.catalog.directory
         for table in list(self.catalog.schema.tables.values()):
             holding, stored = directory.holdings.get(table.id, {}).get(me), self.store.tables.get(table.id)

@@ -1,11 +1,12 @@
 """Controls, and the record of a worker behind a firewall that dies."""
 
+import shutil
 import time
 from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
-from harness import Federation
+from harness import Federation, frozen
 from monitoring import control, outcome, send_control, signed_in
 from observing import Subscriber, eventually, refusal
 
@@ -136,3 +137,16 @@ def test_a_dead_worker_takes_no_record_with_it_and_fails_no_query(grid):
     assert outcome(site, patient)[0] == "done"
     assert outcome(site, waiting)[0] == "interrupted"
     assert (grid.lines("count"), grid.lines("waits")) == (before + 1, 1)
+
+
+def test_a_first_node_that_lost_its_folder_keeps_the_samples_from_before_its_catalog_came_back(tmp_path):
+    with Federation(tmp_path) as federation:
+        first, second = federation.add("first", sensors=True), federation.add("second")
+        first.kill()
+        shutil.rmtree(first.data)
+        with frozen(second):
+            first.start()
+            [[taken]] = eventually(lambda: first.rows("SELECT time FROM history(monitor.host_load)"))
+        eventually(lambda: first.value("SELECT count(*) FROM rgma.nodes") == 3)
+        sample = "SELECT count(*) FROM history(monitor.host_load) WHERE time = ?"
+        eventually(lambda: second.post(sample, [taken], "partial=true").json().get("rows") == [[1]], 5)

@@ -30,6 +30,7 @@ class Disks:
             mount.mountpoint: mount for mount in psutil.disk_partitions(all=True)
         }  # The top one of each.
         traffic = psutil.disk_io_counters(perdisk=True, nowrap=False)
+        self._unanswered = {path: asking for path, asking in self._unanswered.items() if not asking[1].done()}
         rows: dict[str, Row] = {}
         for path, mount in mounts.items():
             if mount.fstype not in _LEFT_OUT and asked.admits("mount", as_text(path)):
@@ -49,7 +50,6 @@ class Disks:
                 waiting.exception()
         if not answer.done():
             return {"error": "timed out"}
-        del self._unanswered[path]
         try:
             return _figures(answer.result())
         except OSError as error:

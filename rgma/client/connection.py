@@ -141,6 +141,12 @@ class Stream(Streamed):
         with self:
             yield from map(as_arrow, self._arriving())
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        import pyarrow as pa
+
+        reader = pa.RecordBatchReader.from_batches(self.schema, self.batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
     def _arriving(self) -> Iterator[pa.RecordBatch]:
         with self:
             while self._batches or not self._finished:

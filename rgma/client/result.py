@@ -49,6 +49,12 @@ class Coverage:
         moments = json.loads(self._headers.get("rgma-as-of", "{}"))
         return {node: datetime.fromisoformat(text).replace(tzinfo=None) for node, text in moments.items()}
 
+    @property
+    def caveat(self) -> str:
+        """Both in words, or nothing if the answer is whole and current."""
+        lacks = [f"This lacks the rows of {', '.join(self.missing)}."] if self.missing else []
+        return " ".join([*lacks, *(f"It has {node} as of {time} UTC." for node, time in self.as_of.items())])
+
 
 class Result(Coverage):
     """The whole reply to a statement. One that returns no rows, such as INSERT, has no columns."""
@@ -59,8 +65,12 @@ class Result(Coverage):
         self._outcome = json.loads(body) if self._arrow is None else {}
 
     @property
+    def schema(self) -> pa.Schema:
+        return self._table.schema
+
+    @property
     def columns(self) -> list[str]:
-        return list(self._table.schema.names)
+        return list(self.schema.names)
 
     @property
     def rowcount(self) -> int:
@@ -83,6 +93,14 @@ class Result(Coverage):
     def __iter__(self) -> Iterator[Row]:
         for batch in self._table.to_batches():
             yield from rows_of(batch)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def _repr_html_(self) -> str | None:
+        from rgma.client.notebook import html_table
+
+        return None if self._arrow is None else html_table(self._table, self.caveat)
 
     def __repr__(self) -> str:
         if self._arrow is None:

@@ -22,6 +22,7 @@ from rgma.mediator.plan import Mode, Plan, Source
 from rgma.mediator.pushdown import share_of
 from rgma.mediator.references import Reference
 from rgma.mediator.row_by_row import first_table
+from rgma.mediator.sinking import Tests, sink_tests
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.hidden import VERSION
 from rgma.model.predicate import ALWAYS, Predicate
@@ -76,7 +77,7 @@ class _Planner:
 
     def plan(self, query: Node) -> Plan:
         _keep_column_names(query)
-        self._rewrite(query, ())
+        self._rewrite(query, (), frozenset())
         query["cte_map"]["map"][:0] = self._ctes
         fix_clock(query, f"{self._mark}_clock_0")
         for node in tree.walk(query):
@@ -104,9 +105,10 @@ class _Planner:
                     "unsupported", f"Cannot tell what {quoted(table['table_name'])} refers to."
                 )
 
-    def _rewrite(self, query: Node, within: tuple[View, ...]) -> None:
-        """`within` has the views that this query is part of."""
+    def _rewrite(self, query: Node, within: tuple[View, ...], tests: Tests) -> None:
+        """`within` has the views that this query is part of. Only rows that pass the `tests` are wanted."""
         check_allowed(query)
+        sunk = {} if self._unreduced is None else sink_tests(query, tests, self._find)
         hidden = metadata.named_in(query, self._hidden)
         sources: dict[int, Table] = {}
         names: dict[int, str] = {}
@@ -123,7 +125,8 @@ class _Planner:
             rights, allowed = self._guard(found, within, is_target=node is self._target_node)
             if isinstance(found, View):
                 history = node if is_history else None
-                cte = self._view(found, within, allowed, history, is_target=node is self._target_node)
+                wanted = sunk.get(id(node), frozenset())
+                cte = self._view(found, within, allowed, history, wanted, is_target=node is self._target_node)
             else:
                 is_latest = bool(found.key) and not is_history
                 is_made = found.on_demand or (found.is_measured and not is_history)
@@ -151,6 +154,10 @@ class _Planner:
             metadata.hide_from_stars(query, hidden, sources)
         if shared:
             self._share_out(query, shared)
+
+    def _find(self, node: Node) -> Table | View | None:
+        reference = _reference(node)
+        return reference and self._schema.find(reference[0])
 
     def _guard(
         self, found: Table | View, within: tuple[View, ...], *, is_target: bool
@@ -197,6 +204,7 @@ class _Planner:
         within: tuple[View, ...],
         allowed: Predicate,
         history: Node | None,
+        tests: Tests,
         *,
         is_target: bool,
     ) -> str:
@@ -211,7 +219,11 @@ class _Planner:
             view.rollup.updates if view.rollup and is_target and self._target_mode is Mode.STREAM else None
         )
         is_followed = view.has_history and is_target and self._target_mode is Mode.STREAM
-        if (key := (updates or name, allowed, history and id(history), is_followed)) not in self._cte_names:
+        is_lent = self._rights not in (None, UNLIMITED) and not view.is_services
+        if is_lent or view.rollup or view.renames:  # A test's error could quote a row that the view hides.
+            tests = frozenset()
+        key = updates or name, allowed, history and id(history), is_followed, tests
+        if key not in self._cte_names:
             query = tree.parse_query(updates or view.sql)
             if history:
                 query["from_table"] = _history_of(query["from_table"], history)
@@ -220,10 +232,9 @@ class _Planner:
             if updates:  # Its one subquery reads the stream.
                 self._target_node = next(tree.table_references(query["where_clause"]))
             _keep_column_names(query)
-            is_lent = self._rights not in (None, UNLIMITED) and not view.is_services
             is_secret = is_lent and hides_rows(query)
             self._must_be_whole |= is_lent and not view.has_history
-            self._rewrite(query, (*within, view))
+            self._rewrite(query, (*within, view), tests)
             if allowed != ALWAYS or is_secret:
                 query = fenced(query, view, allowed)
             self._add_cte(key, f"view({view.name})", query, view.renames)

@@ -93,9 +93,9 @@ class Reference:
     @cached_property
     def conditions(self) -> list[tuple[str, set[Column]]]:
         """The parts of the WHERE clause that can apply before any join, each with its columns."""
-        if not (self._is_plain and _is_preserved(self.select["from_table"], self.node)):
+        if not (self._is_plain and is_preserved(self.select["from_table"], self.node)):
             return []
-        parts = ((part, self.columns_in(part)) for part in _conjuncts(self.select["where_clause"]))
+        parts = ((part, self.columns_in(part)) for part in conjuncts(self.select["where_clause"]))
         return [(tree.expression_text(part), columns) for part, columns in parts if columns is not None]
 
     @property
@@ -104,7 +104,7 @@ class Reference:
         return (
             self.select["from_table"] is self.node
             and self._is_plain
-            and len(self.conditions) == len(list(_conjuncts(self.select["where_clause"])))
+            and len(self.conditions) == len(list(conjuncts(self.select["where_clause"])))
         )
 
     def query(self, items: list[str], tests: list[str] | None = None) -> str:
@@ -139,17 +139,17 @@ def _is_per_row(node: Node) -> bool:
     return node.get("class", "") in _PLAIN and node.get("type") != "GROUPING_FUNCTION"
 
 
-def _conjuncts(condition: Node | None) -> Iterator[Node]:
+def conjuncts(condition: Node | None) -> Iterator[Node]:
     if condition and condition["type"] == "CONJUNCTION_AND":
         for child in condition["children"]:
-            yield from _conjuncts(child)
+            yield from conjuncts(child)
     elif condition:
         yield condition
 
 
-def _is_preserved(table: Node, wanted: Node) -> bool:
+def is_preserved(table: Node, wanted: Node) -> bool:
     if table["type"] != "JOIN" or table["ref_type"] not in ("REGULAR", "CROSS", "NATURAL") or table["sample"]:
         return table is wanted
     return not table["alias"] and any(
-        _is_preserved(table[side], wanted) for side in _PRESERVED.get(table["join_type"], ())
+        is_preserved(table[side], wanted) for side in _PRESERVED.get(table["join_type"], ())
     )

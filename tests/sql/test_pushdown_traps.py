@@ -42,6 +42,8 @@ def duck(nodes):
         "DELETE FROM moved WHERE name = 'gone'",
         "CREATE TABLE nothing (k INT, z INT)",
         "CREATE VIEW v (a, b) AS SELECT g, sum(x) FROM t GROUP BY g",
+        "CREATE VIEW ranked AS SELECT k, g, x, rank() OVER (PARTITION BY g ORDER BY k) AS r FROM t",
+        "CREATE VIEW sums AS SELECT k AS n, sum(z) AS total FROM u GROUP BY k",
         "CREATE VIEW top AS FROM t ORDER BY x LIMIT 12",
     ):
         nodes[1].sql(sql)
@@ -53,6 +55,21 @@ def duck(nodes):
 def test_as_in_one_duckdb(nodes, duck, line):
     sql, _, params = line.partition(" -- ")
     compare(nodes[0], duck, sql, json.loads(params or "null"))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "FROM sums WHERE n = 15",
+        "FROM (FROM (SELECT DISTINCT k AS j, g FROM u) ORDER BY g) WHERE j BETWEEN 11 AND 12",
+        "WITH c AS (FROM u), d AS (FROM c) FROM d a, d b WHERE a.k = b.k AND b.k = 15",
+        "FROM t JOIN u USING (k) WHERE k = 15",
+        "FROM t JOIN (SELECT k, max(z) OVER (PARTITION BY k) FROM u) s ON s.k = t.k WHERE t.k IN (14, 15)",
+    ],
+)
+def test_a_condition_prunes_through_views_subqueries_and_joins(nodes, duck, sql):
+    compare(nodes[0], duck, sql, None)
+    assert {node for step, node, _ in nodes[0].rows(f"EXPLAIN {sql}") if step in ("ask", "forward")} == {"b"}
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 run: $(VENV)/.has-all
 	@$(BIN)/rgma serve $(ARGS)
 
+# Three workers for two cores, since many tests wait for a lease or a timeout.
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -1,11 +1,14 @@
 import os
 
 import pytest
-from harness import NodeProcess
+from harness import RGMA, NodeProcess
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Where this is set, each command that tests run would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,7 +24,7 @@ def _home_of_its_own(tmp_path_factory):
 @pytest.fixture(scope="session")
 def node(tmp_path_factory, _home_of_its_own):
     """A node that tests share, so each needs table names of its own."""
-    with NodeProcess(tmp_path_factory.mktemp("shared") / "data") as node:
+    with NodeProcess(tmp_path_factory.mktemp("shared") / "data", command=(RGMA,)) as node:
         yield node
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pyarrow as pa
+from forking import Forked
 
 RGMA = str(Path(sys.executable).with_name("rgma"))
 JOIN_TOKEN = "the-nodes-secret"
@@ -123,11 +124,24 @@ def frozen(node):
 
 
 class NodeProcess(Http):
-    """`rgma serve` on a free loopback port, which it keeps over restarts."""
+    """`rgma serve` on a free loopback port, which it keeps over restarts.
 
-    def __init__(self, data, *arguments, config=None, command=(RGMA,), environment=None, sensors=False):
+    It is forked from a process that has its imports, unless `command` is given, such as `(RGMA,)`, or
+    `environment` has more than rgma's own variables, since Python and the linker read theirs as they start.
+    """
+
+    def __init__(self, data, *arguments, config=None, command=None, environment=None, sensors=False):
         self.data = Path(data)
-        self.command = [*command, "serve", "--data", str(data), *arguments, *["--no-sensors"] * (not sensors)]
+        is_plain = not command and all(name.startswith("RGMA_") for name in environment or ())
+        self.is_forked = is_plain and sys.platform == "linux"
+        self.command = [
+            *(command or [RGMA]),
+            "serve",
+            "--data",
+            str(data),
+            *arguments,
+            *["--no-sensors"] * (not sensors),
+        ]
         self.url = "http://127.0.0.1:0"
         self.environment = environment or {}
         self.process = None
@@ -139,8 +153,11 @@ class NodeProcess(Http):
     def start(self):
         with self.log.open("a") as log:
             command = [*self.command, "--listen", urlsplit(self.url).netloc]
-            self.process = subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=log, text=True, env=os.environ | self.environment
+            environment = os.environ | self.environment
+            self.process = (
+                Forked(command[1:], log, environment)
+                if self.is_forked
+                else subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment)
             )
         banner = self.process.stdout.readline()
         assert banner, self.log.read_text()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def run(args: argparse.Namespace) -> int:
-    _prepare_process()
+    prepare_process()
     import uvloop
 
     from rgma.server.settings import load_settings
@@ -53,7 +53,7 @@ class _WithoutPandas:
             raise ModuleNotFoundError("A node does not load pandas", name=name)
 
 
-def _prepare_process() -> None:
+def prepare_process() -> None:
     """Some of this only works before Arrow and NumPy are imported."""
     os.umask(0o077)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -17,7 +17,7 @@ from functools import lru_cache
 
 from rgma.model.caller import Action, Attribute, Principal
 from rgma.model.clock import Clock
-from rgma.model.errors import PermanentError
+from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 
 OWNER = "owner"
 
@@ -38,9 +38,10 @@ class Credential:
     attributes: tuple[Attribute, ...] = ()  # From VOMS.
 
 
-def ended(credential: Credential) -> PermanentError:
-    how = "expired" if credential.ends else "been revoked"
-    return unauthenticated(f"The credential of {credential.name} has {how}. Get a new one.")
+def ended(credential: Credential) -> RgmaError:
+    """The reader of a stream may well have renewed one that expired, and can then resume."""
+    kind, how = (TemporaryError, "expired") if credential.ends else (PermanentError, "been revoked")
+    return kind("unauthenticated", f"The credential of {credential.name} has {how}. Get a new one.")
 
 
 @lru_cache(4096)

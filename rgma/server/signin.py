@@ -66,7 +66,9 @@ class SignIn:
             raise unauthenticated(f"This node does not know that token. {_HOW_TO_GET_ONE}.")
         if credential.ends is not None:
             if self.watch.has_ended(credential):
-                raise ended(credential)
+                if credential is self._by_connection.get(request.task) and request.transport:
+                    request.transport.abort()  # Only a new handshake can show a renewed proxy.
+                raise unauthenticated(ended(credential).message)
             self.watch.follow(credential)
         return principal_at(credential, request.remote or _THIS_HOST, credential.name in self._admins)
 

@@ -303,3 +303,19 @@ def test_a_bad_setting_is_named(tmp_path, text, cause):
     (tmp_path / "node.toml").write_text(text)
     with pytest.raises(rgma.PermanentError, match=cause):
         load_settings(tmp_path / "node.toml", {})
+
+
+def test_a_client_goes_on_with_its_renewed_proxy(grid, tmp_path):
+    alice, started = Certificate(ALICE, CA), time.monotonic()
+    proxy = alice.proxy(seconds=3).saved(tmp_path)
+    grid.sql("CREATE TABLE renewed (n INTEGER)")
+    grid.sql("GRANT SELECT ON renewed TO PUBLIC")
+    with (
+        rgma.connect(grid.url, ca=grid.data / "ca.pem", certificate=proxy) as db,
+        db.subscribe("FROM renewed") as rows,
+    ):
+        db.query("SELECT 1")
+        alice.proxy().saved(tmp_path)
+        time.sleep(max(0, started + 3.6 - time.monotonic()))
+        grid.sql("INSERT INTO renewed VALUES (2)")
+        assert db.query("FROM renewed").fetchall() == [next(rows)] == [(2,)]

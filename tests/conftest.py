@@ -17,6 +17,7 @@ def _home_of_its_own(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     for kind in ("DATA_HOME", "STATE_HOME", "CACHE_HOME", "CONFIG_HOME", "RUNTIME_DIR"):
         os.environ[f"XDG_{kind}"] = str(home / kind.lower())
+    os.environ["RGMA_HOST_DIR"] = str(home / "absent" / "rgma")  # No node can be the host's.
     for name in ("RGMA_URL", "RGMA_TOKEN", "RGMA_CA", "X509_USER_PROXY", "X509_CERT_DIR"):
         os.environ.pop(name, None)
 

@@ -1,7 +1,9 @@
-"""How a user's clients find that user's own nodes on this host.
+"""How a user's clients find that user's own nodes on this host, and the host's node.
 
 A running node holds a lock on a small file that gives its URL and data folder. The kernel frees the
 lock however the node ends, so a file that nobody holds is stale and its port may be a stranger's.
+
+The host's node has its socket in a folder that only root can make, so no user can pose as it.
 """
 
 import fcntl
@@ -20,6 +22,7 @@ from rgma.model.errors import PermanentError
 
 # Every certificate that nodes make for themselves has this name. Asking for it selects that certificate.
 ANY_NODE = "node.rgma.invalid"
+_LONGEST_SOCKET_PATH = 107
 
 log = logging.getLogger("rgma")
 
@@ -28,6 +31,7 @@ log = logging.getLogger("rgma")
 class LocalNode:
     url: str
     data: Path
+    socket: Path  # Only its own user can reach this.
 
 
 def default_data_dir() -> Path:
@@ -38,6 +42,37 @@ def default_data_dir() -> Path:
 def state_dir() -> Path:
     """Where announcements and spools live. Not the runtime folder, which cron jobs and reboots lose."""
     return platformdirs.user_state_path("rgma") / socket.gethostname()
+
+
+def host_dir() -> Path:
+    return Path(os.environ.get("RGMA_HOST_DIR") or "/run/rgma").absolute()
+
+
+def host_socket() -> Path | None:
+    """Where the host's node listens, if there is one."""
+    path = host_dir() / "node.sock"
+    with suppress(OSError):
+        if path.is_socket() and is_guarded(path.parent):
+            return path
+    return None
+
+
+def is_guarded(folder: Path) -> bool:
+    """Whether only its owner can put things in it."""
+    return not folder.stat().st_mode & 0o022
+
+
+@contextmanager
+def short_path(path: str | Path) -> Iterator[str]:
+    """A name for a socket that fits an address, however deep its folder is."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield str(path)
+        return
+    folder = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)
 
 
 def spools_dir() -> Path:
@@ -85,10 +120,14 @@ def token_in(path: Path) -> str | None:
         raise PermanentError("forbidden", f"Cannot read {path}: {error.strerror}.") from None
 
 
+def new_own_socket() -> Path:
+    return state_dir() / "nodes" / f"{os.urandom(8).hex()}.sock"
+
+
 @contextmanager
-def announce(url: str, data: Path) -> Iterator[None]:
+def announce(url: str, data: Path, own_socket: Path | None = None) -> Iterator[None]:
     """Lead this user's clients to a node. Enter once it has bound its port; leave before it frees it."""
-    path = state_dir() / "nodes" / f"{os.urandom(8).hex()}.json"
+    path = (own_socket or new_own_socket()).with_suffix(".json")
     with ExitStack() as held:
         try:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -111,8 +150,9 @@ def running_nodes() -> list[LocalNode]:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 announced = json.load(file)
-                nodes.append(LocalNode(announced["url"], Path(announced["data"])))
+                nodes.append(LocalNode(announced["url"], Path(announced["data"]), path.with_suffix(".sock")))
             else:
+                _remove(path.with_suffix(".sock"))
                 path.unlink()
     return nodes
 

@@ -164,11 +164,21 @@ class Locator:
         if self._address or self._token:
             address = (self._address or Address.parse(DEFAULT_URL)).dialled()
             return Endpoint(address, self._token, self._tls(address, None))
+        if path := local.host_socket():
+            return Endpoint(Address("unix", str(path), 0, ""), None, None)
         raise Unreachable(
             "unavailable",
             "You have no node running on this host. Start one with `rgma serve`, "
             "or set RGMA_URL and RGMA_TOKEN.",
         )
+
+    def by_socket(self) -> "Locator":
+        """For the same node and caller, on its UNIX socket if it is one of the user's own."""
+        address = self.locate().address
+        for node in local.running_nodes():
+            if Address.parse(node.url).is_named_by(address) and not self._certificate and node.socket.exists():
+                return Locator(f"unix:{node.socket}", self._token)
+        return self
 
     def _tls(self, address: Address, own: local.LocalNode | None) -> Tls | None:
         if address.scheme != "https":

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from rgma.client import forks, protocol
+from rgma.client import forks, local, protocol
 from rgma.client.locator import Endpoint, Locator
 from rgma.client.protocol import Request
 from rgma.model.errors import RgmaError
@@ -23,7 +23,8 @@ def _connect(endpoint: Endpoint, timeout: float) -> socket.socket:
         if scheme == "unix":
             plain = unfinished.enter_context(socket.socket(socket.AF_UNIX))
             plain.settimeout(timeout)
-            plain.connect(host)
+            with local.short_path(host) as path:
+                plain.connect(path)
         else:
             plain = unfinished.enter_context(socket.create_connection((host, port), timeout))
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import entry_points
-from pathlib import Path
 
 import msgspec
 from aiohttp import web
@@ -19,7 +18,7 @@ from yarl import URL
 
 from rgma.catalog import directory
 from rgma.catalog.membership import Identity
-from rgma.client.local import announce, owner_token_path
+from rgma.client.local import announce, new_own_socket, owner_token_path
 from rgma.engine.engine import Engine
 from rgma.engine.services import Services
 from rgma.engine.vouching import Vouching
@@ -39,7 +38,7 @@ from rgma.server.signin import SignIn, is_from_worker
 from rgma.server.tls import serving_tls
 from rgma.server.tokens import Token, Tokens
 from rgma.server.trust import Trust
-from rgma.server.unix import bound_socket
+from rgma.server.unix import local_sockets
 
 _GRACE_SECONDS = 2
 _LONGEST_URL = 4 << 20  # R-GMA 6's clients put a megabyte of inserts there, percent-encoded.
@@ -61,7 +60,8 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         folder = settings.folder
         stack.enter_context(claimed(folder))
         listener = stack.enter_context(_bound(settings))
-        local = stack.enter_context(bound_socket(Path(settings.socket))) if settings.socket else None
+        own_socket = new_own_socket()
+        sockets = stack.enter_context(local_sockets(own_socket, settings.socket))
         host = listener.getsockname()[0]
         scheme = (
             "https" if settings.serves_tls(is_loopback=ipaddress.ip_address(host).is_loopback) else "http"
@@ -127,7 +127,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
             tls = serving_tls(settings, enrolment, host, engine.membership.me.url)
             context = await stack.enter_async_context(tls)
         await web.SockSite(runner, listener, ssl_context=context, backlog=4096).start()
-        if local:
+        for local in sockets.values():
             await web.SockSite(runner, local, backlog=4096).start()
         await open_rgma6_port(runner, settings)
         if may_be_restored:
@@ -136,7 +136,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         if settings.archive_children:
             engine.archivers.archive_children()
         url = _url(listener, scheme)
-        stack.enter_context(announce(url, folder))
+        stack.enter_context(announce(url, folder, own_socket))
         yield Node(url, engine)
 
 

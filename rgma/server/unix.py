@@ -1,7 +1,9 @@
-"""The UNIX socket, where the kernel says who is calling."""
+"""The UNIX sockets, where the kernel says who is calling."""
 
 import errno
+import fcntl
 import grp
+import logging
 import os
 import pwd
 import socket
@@ -10,12 +12,50 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from rgma.client import local
+from rgma.client.disk import open_private
 from rgma.model.caller import local_name
 from rgma.model.errors import PermanentError
 from rgma.model.service import Process
 from rgma.server.credentials import Credential
 
 _UCRED = struct.Struct("iII")  # The process, user and group.
+
+log = logging.getLogger("rgma")
+
+
+@contextmanager
+def local_sockets(own: Path, given: str | None) -> Iterator[dict[Path, socket.socket]]:
+    """The socket for the node's own user, the one in its settings, and the host's if it can have that."""
+    with ExitStack() as stack:
+        bound = {Path(given): stack.enter_context(bound_socket(Path(given)))} if given else {}
+        with suppress(OSError, PermanentError):  # Announcing the node says what is wrong with the folder.
+            own.parent.mkdir(0o700, parents=True, exist_ok=True)
+            bound[own] = stack.enter_context(bound_socket(own))
+        if stack.enter_context(_host_claimed()) and (path := local.host_dir() / "node.sock") not in bound:
+            try:
+                bound[path] = stack.enter_context(bound_socket(path))
+            except PermanentError as error:
+                log.warning("Other users will not find this node. %s", error)
+        yield bound
+
+
+@contextmanager
+def _host_claimed() -> Iterator[bool]:
+    """The host's node is the first that the owner of the host's folder starts."""
+    folder = local.host_dir()
+    with ExitStack() as stack:
+        try:
+            with suppress(FileExistsError):
+                folder.mkdir()
+                folder.chmod(0o755)
+            is_claimed = folder.stat().st_uid == os.geteuid() and local.is_guarded(folder)
+            if is_claimed:
+                lock = stack.enter_context(open_private(folder / "node.lock", "ab"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            is_claimed = False
+        yield is_claimed
 
 
 @contextmanager
@@ -26,7 +66,8 @@ def bound_socket(path: Path) -> Iterator[socket.socket]:
         try:
             if _is_stale(path):
                 path.unlink()
-            listener.bind(str(path))
+            with local.short_path(path) as name:
+                listener.bind(name)
             stack.callback(path.unlink, missing_ok=True)
             path.chmod(0o666)
             listener.listen()

@@ -7,6 +7,8 @@ import threading
 from rgma.cli.running import complain, counted
 from rgma.client.locator import Locator
 from rgma.client.orphans import send_orphans
+from rgma.job.uplink import Uplink
+from rgma.model.errors import RgmaError
 
 
 def run(args: argparse.Namespace) -> int:
@@ -22,6 +24,22 @@ def run(args: argparse.Namespace) -> int:
             complain(f"Rows still wait in {outcome.folder}. {outcome.obstacle}")
         if outcome.refusal or outcome.obstacle:
             status = 1
-    if not found:
+    jobs = _send_jobs()
+    if not found and jobs is None:
         print("No spool is waiting.")
-    return status
+    return status or jobs or 0
+
+
+def _send_jobs() -> int | None:
+    """The exit status, or None if no job's record was waiting."""
+    uplink, sent = Uplink(), 0
+    try:
+        while more := uplink.send_backlog():
+            sent += more
+    except RgmaError as error:
+        complain(f"Records of jobs still wait in {uplink.backlog.folder}. {error}")
+        return 1
+    finally:
+        if sent:
+            print(f"Sent the records of {counted(sent, 'job')}.")
+    return 0 if sent else None

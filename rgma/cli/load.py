@@ -1,19 +1,25 @@
-"""`rgma load`: publish files to a table. Each streams to the node as it is, and the node reads it."""
+"""`rgma load`: publish files to a table. Each streams to the node as it is, and the node reads it.
+
+A batch system's accounting is first read here, since its times are in this host's zone.
+"""
 
 import argparse
+import io
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from tqdm import tqdm
 
 import rgma
 from rgma.cli.running import counted, located, printable
 from rgma.client import protocol
+from rgma.job.accounting import files as accounting
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
 from rgma.model.table import Name
@@ -30,7 +36,7 @@ _REPLAY_LIMIT = 64 << 20
 
 def run(args: argparse.Namespace) -> int:
     # Whatever can be known to fail does so before the first file is loaded.
-    formats = [Format(args.format) if args.format else _format_of(file) for file in args.files]
+    formats = [_format_of(file, args) for file in args.files]
     for file in args.files:
         if file != "-" and not os.path.exists(file):
             raise PermanentError("not_found", f"There is no file {file}.")
@@ -39,17 +45,23 @@ def run(args: argparse.Namespace) -> int:
         for file, format in zip(args.files, formats, strict=True):
             label = "standard input" if file == "-" else file
             try:
-                reply = _load(db, args.table, file, format)
+                with _opened(file) if format else _converted(file, args) as source:
+                    reply = _load(db, args.table, file, source, format or Format.JSONL)
             except RgmaError as error:
                 raise located(error, label) from None
             print(printable(f"{label}: {_summary(args.table, reply)}"), flush=True)
     return 0
 
 
-def _format_of(file: str) -> Format:
+def _format_of(file: str, args: argparse.Namespace) -> Format | None:
+    """None for a batch system's accounting."""
+    if args.format:
+        return None if args.format in accounting.FORMATS else Format(args.format)
     for format, extensions in _EXTENSIONS.items():
         if Path(file).suffix.lower() in extensions:
             return format
+    if args.table.lower() == accounting.TABLE:
+        return None
     what = "standard input" if file == "-" else f"{file} from its name"
     raise PermanentError(
         "invalid_request", f"Cannot tell the format of {what}. Add --format {'|'.join(_EXTENSIONS)}."
@@ -61,17 +73,28 @@ def _sql_name(table: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in (name.vdb, name.table))
 
 
-def _load(db: rgma.Connection, table: str, file: str, format: Format) -> Any:
-    with _opened(file) as source:
-        size = os.fstat(source.fileno()).st_size or None
-        with tqdm(
-            desc=printable(file), total=size, unit="B", unit_scale=True, leave=False, disable=None
-        ) as bar:
-            upload = _Upload(source, bar)
-            return json.loads(db.send(protocol.bulk(table, upload.chunks, format, count_keys=True)).body)
+def _load(db: rgma.Connection, table: str, file: str, source: IO[bytes], format: Format) -> Any:
+    size = os.fstat(source.fileno()).st_size or None
+    with tqdm(desc=printable(file), total=size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+        upload = _Upload(source, bar)
+        return json.loads(db.send(protocol.bulk(table, upload.chunks, format, count_keys=True)).body)
 
 
-def _opened(file: str) -> AbstractContextManager[BinaryIO]:
+@contextmanager
+def _converted(file: str, args: argparse.Namespace) -> Iterator[IO[bytes]]:
+    with _opened(file) as source, tempfile.TemporaryFile() as rows:
+        # A job's name is whatever bytes its user chose, and must not keep the other jobs out.
+        text = io.TextIOWrapper(source, "utf-8-sig", "backslashreplace")
+        try:
+            records = accounting.read(text, args.format, args.columns and args.columns.split(","))
+            rows.writelines(accounting.as_json_lines(records))
+            rows.seek(0)
+        except OSError as error:
+            raise _unreadable(error) from None
+        yield rows
+
+
+def _opened(file: str) -> AbstractContextManager[IO[bytes]]:
     try:
         return nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb")
     except OSError as error:
@@ -85,7 +108,7 @@ def _unreadable(error: OSError) -> PermanentError:
 class _Upload:
     """A source's bytes, from their start for each try. A pipe cannot rewind, so a short one is remembered."""
 
-    def __init__(self, source: BinaryIO, bar: "tqdm[Any]") -> None:
+    def __init__(self, source: IO[bytes], bar: "tqdm[Any]") -> None:
         self._source = source
         self._bar = bar
         self._start = source.tell() if source.seekable() else None

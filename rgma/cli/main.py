@@ -69,8 +69,17 @@ def build_parser() -> argparse.ArgumentParser:
     load.add_argument("table", metavar="TABLE")
     load.add_argument("files", nargs="+", metavar="FILE", help="a file, or - for standard input")
     load.add_argument(
-        "--format", choices=["csv", "parquet", "arrow", "jsonl"], help="default: by each file's extension"
+        "--format",
+        choices=["csv", "parquet", "arrow", "jsonl", "gridengine", "sacct"],
+        help="default: by each file's extension, or for monitor.accounting by its contents",
     )
+    load.add_argument("--columns", metavar="A,B,…", help="sacct's --format, if the file has no header")
+
+    run = command("run", "run a command as a job, and record it in monitor.jobs")
+    run.add_argument("--gid", metavar="ID", help="its global id (default: the environment's, or a new one)")
+    run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
+    _add_batch_actions(command("batch", "fit Slurm or Grid Engine with hooks, and PVM"))
 
     tracing = command("trace", "work with traces").add_subparsers(
         dest="action", required=True, metavar="ACTION"
@@ -92,6 +101,36 @@ def build_parser() -> argparse.ArgumentParser:
         help="give up the rows that no archive has, or cut off a running worker",
     )
     return parser
+
+
+def _add_batch_actions(batch: argparse.ArgumentParser) -> None:
+    actions = batch.add_subparsers(dest="action", required=True, metavar="ACTION")
+    install = actions.add_parser("install", help="write prologs and epilogs, and print their settings")
+    install.add_argument("system", choices=["slurm", "gridengine"])
+    install.add_argument("folder", type=Path, metavar="DIR")
+    pe = actions.add_parser("pvm", help="print a parallel environment for `qconf -Ap`")
+    pe.add_argument("--name", default="pvm", help="its name (default: pvm)")
+    pe.add_argument("--slots-per-host", type=int, default=1, metavar="N", help="default: 1")
+    # The rest are for batch systems to run, so the help leaves them out.
+    start = actions.add_parser("pvm-start")
+    start.add_argument("hostfile")
+    for parser in (pe, start):
+        parser.add_argument(
+            "--loose",
+            nargs="?",
+            const="ssh",
+            metavar="RSH",
+            help="start daemons by this (default: ssh), not qrsh",
+        )
+        naming = parser.add_mutually_exclusive_group()
+        naming.add_argument(
+            "--suffix", default="", help="use the interface named HOST and this, as in --suffix=-ib"
+        )
+        naming.add_argument("--map", metavar="FILE", help="use the interfaces in these lines of HOST NAME")
+    actions.add_parser("pvm-stop")
+    for name in ("pvm-rsh", "pvm-daemon"):
+        actions.add_parser(name).add_argument("words", nargs=argparse.REMAINDER)
+    actions.add_parser("note").add_argument("event", choices=["start", "look", "exit", "end"])
 
 
 def _add_token_actions(token: argparse.ArgumentParser) -> None:

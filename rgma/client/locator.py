@@ -176,7 +176,11 @@ class Locator:
         """For the same node and caller, on its UNIX socket if it is one of the user's own."""
         address = self.locate().address
         for node in local.running_nodes():
-            if Address.parse(node.url).is_named_by(address) and not self._certificate and node.socket.exists():
+            if (
+                Address.parse(node.url).is_named_by(address)
+                and not self._certificate
+                and node.socket.exists()
+            ):
                 return Locator(f"unix:{node.socket}", self._token)
         return self
 

@@ -149,6 +149,10 @@ def forget(node: str, force: bool) -> Request:
     return Request("DELETE", _path(f"/nodes/{quote(node, safe='')}", force=force))
 
 
+def operation(service: str, name: str, body: bytes, silence: float | None = None) -> Request:
+    return Request("POST", f"/services/{service}/{name}", body, _JSON, silence)
+
+
 def caller() -> Request:
     return Request("GET", "/caller")
 

@@ -46,7 +46,8 @@ def allowed_rows(schema: Schema, found: Table | View, rights: Rights) -> Predica
 
 def _check_groups(schema: Schema, view: View, reader: Principal) -> None:
     """Its creator may have left a group since, so what they read as a member is only for members."""
-    assert view.creator
+    if view.creator is None:  # A service's view lends no rights.
+        return
     shared = tuple(attribute for attribute in view.creator.attributes if attribute in reader.attributes)
     if reader.is_admin or shared == view.creator.attributes:
         return

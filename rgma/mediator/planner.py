@@ -21,7 +21,7 @@ from rgma.mediator.guards import Guard, allowed_rows, fenced, hides_rows, rights
 from rgma.mediator.plan import Mode, Plan, Source
 from rgma.mediator.pushdown import share_of
 from rgma.mediator.references import Reference
-from rgma.mediator.row_by_row import first_table
+from rgma.mediator.row_by_row import check_row_by_row, first_table
 from rgma.mediator.sinking import Tests, sink_tests
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.hidden import VERSION
@@ -218,7 +218,7 @@ class _Planner:
         updates = (
             view.rollup.updates if view.rollup and is_target and self._target_mode is Mode.STREAM else None
         )
-        is_followed = view.has_history and is_target and self._target_mode is Mode.STREAM
+        is_followed = not view.rollup and is_target and self._target_mode is Mode.STREAM
         is_lent = self._rights not in (None, UNLIMITED) and not view.is_services
         if is_lent or view.rollup or view.renames:  # A test's error could quote a row that the view hides.
             tests = frozenset()
@@ -228,7 +228,8 @@ class _Planner:
             if history:
                 query["from_table"] = _history_of(query["from_table"], history)
             if is_followed:
-                self._target_node = query["from_table"]
+                check_row_by_row(query, f"SUBSCRIBE of the view {view.name}", may_join=True)
+                self._target_node = first_table(query)
             if updates:  # Its one subquery reads the stream.
                 self._target_node = next(tree.table_references(query["where_clause"]))
             _keep_column_names(query)

@@ -1,0 +1,1 @@
+"""Readers of batch systems' own records, which give rows of monitor.accounting."""

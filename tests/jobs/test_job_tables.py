@@ -1,0 +1,205 @@
+"""Wrapped jobs in the monitor's tables."""
+
+import json
+import os
+import pwd
+import signal
+import sys
+
+import pytest
+from harness import RGMA, NodeProcess, stopped
+from observing import eventually
+
+import rgma
+from rgma.job import proc
+
+ME = f"unix:{pwd.getpwuid(os.geteuid()).pw_name}"
+# Each of three generations burns CPU and says how much. One leaves the session, and one is never waited for.
+BURN = """
+import os, time
+read, write = os.pipe()
+for _ in range(2):
+    if os.fork(): break
+    os.setsid()
+held = b"x" * (30 << 20)
+while time.process_time() < 0.25: pass
+os.write(1, b"%f " % time.process_time())
+os.close(write)
+os.read(read, 1)
+os._exit(0)
+"""
+
+
+def job(node, gid, columns, table="jobs"):
+    return node.rows(f"SELECT {columns} FROM monitor.{table} WHERE gid = ? ORDER BY RgmaTimestamp", [gid])
+
+
+def signal_sql(gid, value, id, dry_run=False):
+    columns = "host, action, target, value, id, dry_run"
+    return f"INSERT INTO monitor.controls ({columns}) VALUES {'*', 'signal_job', gid, value, id, dry_run}"
+
+
+@pytest.fixture
+def outcome():
+    sql = "SELECT state, message FROM monitor.control_results WHERE id = ? AND state <> 'running'"
+    return lambda node, id: eventually(lambda: node.rows(sql, [id]))[0]
+
+
+def test_a_job_is_followed_from_before_its_start_to_its_end(host, me):
+    with rgma.connect(host.url, host.token) as db:
+        places = db.subscribe("SELECT gid, host, site, url FROM monitor.job_locations WHERE gid = 'life'")
+        running = me.start_job("life", "echo $$ $(setsid env -i sh -c 'sleep 60 >&- & echo $!'); cat; exit 3")
+        assert tuple(next(iter(places))) == ("life", "n1", "RAL", host.url)
+    assert job(host, "life", "owner, state, exit_code, verified") == [[ME, "running", None, True]]
+    sql = "SELECT pid, abs(epoch(pid_started - p.started)) < 2 FROM monitor.job_ids JOIN monitor.processes p"
+    assert host.rows(f"{sql} USING (gid, host, pid) WHERE gid = 'life'") == [[running.pids[0], True]]
+    members = host.rows("SELECT pid FROM monitor.processes WHERE gid = 'life' AND gid_verified")
+    assert set(running.pids) <= {pid for [pid] in members}
+    assert eventually(lambda: job(host, "life", "processes, memory_bytes > 0", "job_usage"))[0] == [3, True]
+    running.communicate()
+    assert job(host, "life", "state, exit_code, ended > started") == [["failed", 3, True]]
+
+
+@pytest.mark.parametrize("name", [None, "nobody"], ids=["cgroup if allowed", "subreaper"])
+def test_cpu_time_is_within_five_percent_of_what_was_burnt(host, user, name):
+    ended = user(name).run("rgma", "run", "--gid", f"burn-{name}", sys.executable, "-S", "-c", BURN)
+    [[cpu, peak]] = job(host, f"burn-{name}", "cpu_seconds, peak_memory_bytes")
+    burnt = list(map(float, ended.out.split()))
+    assert len(burnt) == 3 and cpu == pytest.approx(sum(burnt), rel=0.05)
+    assert 60 << 20 < peak < 200 << 20
+
+
+def test_a_repeated_id_is_a_new_run_and_an_inherited_one_is_unverified(host, me):
+    slurm = {"SLURM_JOB_ID": "41", "SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_NODE": "100"}
+    me.run("rgma", "run", "sh", "-c", "kill $$", environment=slurm)
+    me.run("rgma", "run", "--gid", "slurm:41", "true", environment=slurm)
+    assert job(
+        host, "slurm:41", "state, exit_code, verified, batch_id, granted_cores, granted_memory_bytes"
+    ) == [
+        ["killed", 143, False, "41", 4, 100 << 20],
+        ["done", 0, False, "41", 4, 100 << 20],
+    ]
+    sql = "SELECT cpu_efficiency * 4 / used_cores, memory_efficiency < 1 FROM monitor.job_efficiency"
+    assert host.rows(f"{sql} WHERE gid = 'slurm:41'") == [[pytest.approx(1), True]] * 2
+    claimant = me.start("sh", "-c", "echo; exec cat", environment={"EDG_WL_JOBID": "https://rb:9000/x"})
+    claimant.stdout.readline()
+    sql = "SELECT gid, gid_verified FROM monitor.processes WHERE pid = ?"
+    assert host.rows(sql, [claimant.pid]) == [["https://rb:9000/x", False]]
+
+
+def test_wrappers_within_a_job_join_it_or_name_it_as_their_parent(host, me):
+    running = me.start_job("outer", "echo $$; read x; rgma run true; rgma run --gid inner true")
+    eventually(lambda: job(host, "outer", "state"))
+    running.communicate("\n")
+    assert job(host, "outer", "state, verified") == [["done", True]]
+    assert sorted(job(host, "outer", "kind", "job_ids")) == [["nested"], ["wrapper"]]
+    assert job(host, "inner", "parent_gid") == [["outer"]]
+
+
+def test_a_reused_pid_is_another_process():
+    me = proc.process(os.getpid())
+    assert proc.living(me.identity) and not proc.living(me._replace(ticks=me.ticks - 1).identity)
+    assert proc.send_signal([me._replace(ticks=me.ticks - 1)], signal.SIGKILL) == 0
+
+
+def test_users_see_and_signal_only_their_own_jobs(host, user, outcome):
+    nobody, daemon = user("nobody"), user("daemon")
+    first, second = nobody.start_job("same"), daemon.start_job("same")
+    private = nobody.start_job("private")
+    eventually(lambda: len(job(host, "same", "1") + job(host, "private", "1")) == 3)
+    tables = ("jobs", "job_ids", "job_usage", "job_locations", "job_efficiency", "processes")
+    seen = " UNION ".join(f"SELECT owner, gid FROM monitor.{name} WHERE gid NOT NULL" for name in tables)
+    statements = [
+        seen,
+        signal_sql("private", "KILL", "other"),
+        signal_sql("same", "KILL unix:nobody", "named"),
+    ]
+    forged = "INSERT INTO monitor.jobs (gid, owner, host, run) VALUES ('same', 'unix:nobody', 'n1', 'x')"
+    said = daemon.run("rgma-shell", "--format", "csv", "-c", ";".join([*statements, forged]))
+    assert said.out.split() == ["owner,gid", "unix:daemon,same"] and said.returncode == 1
+    assert outcome(host, "other") == ["refused", "No job 'private' of yours is running."]
+    assert outcome(host, "named")[0] == "refused"
+    host.sql(signal_sql("same", "TERM", "either"))
+    assert "unix:daemon and unix:nobody" in outcome(host, "either")[1]
+    daemon.run(
+        "rgma-shell", "-c", f"{signal_sql('same', 'KILL', 'dry', True)}; {signal_sql('same', 'int', 'own')}"
+    )
+    assert outcome(host, "dry") == ["would run", "send SIGKILL to same"]
+    assert second.wait(20) == -signal.SIGINT
+    host.sql(signal_sql("private", "9", "admin"))
+    assert private.wait(20) == -signal.SIGKILL and first.poll() is None
+    assert sorted(job(host, "same", "owner, state")) == [
+        ["unix:daemon", "killed"],
+        ["unix:nobody", "running"],
+    ]
+
+
+def test_over_the_network_a_job_is_its_callers_but_unverified(host, me, outcome):
+    token = host.request("POST", "/tokens", '{"name": "alice"}').json()["token"]
+    running = me.start_job("remote", environment={"RGMA_URL": host.url, "RGMA_TOKEN": token})
+    assert eventually(lambda: job(host, "remote", "owner, verified", "jobs")) == [["alice", False]]
+    eventually(lambda: job(host, "remote", "1", "job_hosts"))
+    host.sql(signal_sql("remote", "SIGTERM", "relayed"))
+    assert running.wait(20) == -signal.SIGTERM and outcome(host, "relayed")[0] == "done"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"gid": ""}, {"id": "../x"}, {"cpu_seconds": -1}, {"started": 1e18}, {"status": 999}, {"pid": "1"}],
+)
+def test_an_impossible_report_is_refused(host, change):
+    report = {"id": "0" * 16, "gid": "bad", "is_gid_inherited": False, "batch": None, "hostname": "h"}
+    report |= {"command": "", "keeper": "", "pid": 1, "started": 1, "ended": 2}
+    reply = host.request("POST", "/services/monitor/report_jobs", json.dumps({"reports": [report | change]}))
+    assert reply.error["code"] == "invalid_request" and not job(host, "bad", "1")
+
+
+def test_no_record_is_lost_or_left_running_while_the_node_is_away(user, tmp_path):
+    me = user()
+    me.environment |= {
+        "RGMA_HOST_DIR": str(tmp_path / "a/b"),
+        "XDG_STATE_HOME": str(tmp_path / ("deep" * 30)),
+    }
+    states = "SELECT gid, state, exit_code, verified FROM monitor.jobs ORDER BY gid"
+    with NodeProcess(tmp_path / "data", environment=me.environment) as node:
+        outlives, vanishes = me.start_job("outlives"), me.start_job("vanishes")
+        eventually(lambda: len(node.rows(states)) == 2)
+        with stopped(node):
+            assert me.run("rgma", "run", "--gid", "unseen", "false").err == ""
+            late = me.start_job("late")
+            keeper = proc.process(proc.process(vanishes.pids[0]).parent)
+            proc.send_signal([keeper], signal.SIGKILL)
+        eventually(lambda: [row[1] for row in node.rows(states)] == ["running", "running", "lost"])
+        late.communicate()
+        outlives.communicate()
+        assert node.rows(states) == [
+            ["late", "done", 0, True],
+            ["outlives", "done", 0, True],
+            ["unseen", "failed", 1, False],
+            ["vanishes", "lost", None, True],
+        ]
+
+
+def test_only_the_owner_of_the_hosts_folder_has_the_hosts_node(host, user, public, outcome):
+    """Here that is a service account, whose node is a worker and cannot signal for itself."""
+    service, other = user("daemon"), user("nobody")
+    (folder := public / "service").mkdir()
+    os.chown(folder, pwd.getpwnam("daemon").pw_uid, -1)
+    for each in (service, other):
+        each.environment["RGMA_HOST_DIR"] = str(folder)
+
+    def node_of(who, name, *arguments, **environment):
+        command = (*who.prefix, RGMA)
+        environment = who.environment | {"XDG_STATE_HOME": str(who.home / name)} | environment
+        return NodeProcess(
+            who.home / name, "--name", name, *arguments, command=command, environment=environment
+        )
+
+    join = {"RGMA_JOIN_TOKEN": (host.data / "worker.token").read_text().strip()}
+    with node_of(other, "poser"), node_of(service, "n2", "--join", host.url, **join):
+        running = other.start_job("served")
+        assert eventually(lambda: job(host, "served", "host, owner", "job_hosts")) == [["n2", "unix:nobody"]]
+        other.run("rgma-shell", "-c", signal_sql("served", "TERM", "at-worker"))
+        assert running.wait(20) == -signal.SIGTERM
+    sql = "SELECT state, url FROM monitor.jobs JOIN monitor.job_locations USING (gid) WHERE gid = 'served'"
+    assert host.rows(sql) == [["killed", None]]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,6 +43,9 @@ from rgma.store.segment import Extent, Segment
 from rgma.store.staging import stage
 from rgma.store.store import Store
 from rgma.store.usage import Usage
+
+T = TypeVar("T")
+Staged = tuple[Table, Sequence[Payload]]
 
 _FEW_CELLS = 256  # Below this, Python is quicker than a call to Arrow for each column.
 _CELLS_ON_THE_LOOP = 8192
@@ -132,6 +136,21 @@ class Publishing:
                 counts["keys"] = await execution.call(_count_keys, execution.session, table, payloads)
         return await self._append(call, admission, payloads, **counts)
 
+    async def decoded(self, decode: Callable[[], T], is_small: bool) -> T:
+        if is_small:
+            return decode()
+        async with self._decoding:
+            return await asyncio.to_thread(decode)
+
+    async def staged(
+        self, call: Call, name: Name, batches: Callable[[Table], Iterable[pa.RecordBatch]], is_small: bool
+    ) -> Staged:
+        """Rows that have passed every check, and only wait for `append`."""
+        admission = self._admission(call, name)
+        payloads = await self.decoded(lambda: self._stage(admission, batches(admission.table)), is_small)
+        await self._make_way(call, admission, payloads)
+        return admission.table, payloads
+
     async def own(self, principal: Principal, table: Table, batch: pa.RecordBatch, held: Predicate) -> None:
         """Store a service's rows, which all match `held`."""
         admission = Admission(table, None, self.store.clock.now())
@@ -152,14 +171,19 @@ class Publishing:
         rows = sum(map(len, payloads))
         reply = {"inserted": rows, **counts}
         table, producer = admission.table, admission.producer
-        if not call.principal.is_admin:
-            await self.usage.claim(call.principal, payloads)
-        if rows and not (self.holdings.admit_anything(table) or (producer and producer.is_held)):
-            await self.hold(table, producer)
+        await self._make_way(call, admission, payloads)
         await self.append(call, table, payloads, reply, producer)
         if producer:
             producer.rows += rows
         return reply
+
+    async def _make_way(self, call: Call, admission: Admission, payloads: Sequence[Payload]) -> None:
+        table, producer = admission.table, admission.producer
+        if not call.principal.is_admin:
+            await self.usage.claim(call.principal, payloads)
+        is_held = self.holdings.admit_anything(table) or (producer and producer.is_held)
+        if not is_held and any(map(len, payloads)):
+            await self.hold(table, producer)
 
     async def hold(self, table: Table, producer: Producer | None) -> None:
         """Queries skip a node unless its holding admits their rows, so this precedes acknowledgement."""

@@ -6,7 +6,9 @@ from typing import Any
 
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.predicate import And, Compare, IsNull, OneOf, Or, Predicate
-from rgma.model.table import Column, Name
+from rgma.model.table import Column
+from rgma.model.table import identifier as identifier
+from rgma.model.table import qualified as qualified
 from rgma.model.types import ColumnType, Kind
 from rgma.model.values import as_text
 
@@ -51,10 +53,6 @@ def check_parameter_count(wanted: int, given: int) -> None:
         )
 
 
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def text_literal(text: str) -> str:
     literal = "'" + text.replace("'", "''") + "'"
     # SQL text cannot hold a NUL.
@@ -84,10 +82,6 @@ def predicate_sql(predicate: Predicate, *, by_name: bool = False) -> str:
             return f"{label} {'NOT ' * negated}IN ({listed})"
         case IsNull(_, negated):
             return f"{label} IS {'NOT ' * negated}NULL"
-
-
-def qualified(name: Name) -> str:
-    return f"{identifier(name.vdb)}.{identifier(name.table)}"
 
 
 def parameter_literal(value: Parameter) -> str:

@@ -37,6 +37,14 @@ class Name:
         return Name(vdb or DEFAULT_VDB, table)
 
 
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def qualified(name: Name) -> str:
+    return f"{identifier(name.vdb)}.{identifier(name.table)}"
+
+
 @dataclass(frozen=True)
 class Column:
     slot: str

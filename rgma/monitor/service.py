@@ -9,6 +9,7 @@ from rgma.monitor.actions import listed_action, period_action, switch_action
 from rgma.monitor.controls import Controls
 from rgma.monitor.jobs.tracker import Jobs
 from rgma.monitor.sensors.built_in import built_in_sensors
+from rgma.monitor.sensors.exporters import exporters_sensor
 from rgma.monitor.sensors.site import SiteSensors
 from rgma.monitor.sensors.station import Station
 from rgma.monitor.settings import MonitorSettings
@@ -25,6 +26,8 @@ async def _run(context: Context) -> AsyncIterator[None]:
         ):
             station.add(sensor)
         context.spawn(SiteSensors(context, station, settings).keep_loaded())
+    if settings.exporters:
+        station.add(exporters_sensor(settings))
     actions = {
         "set_period": period_action(station),
         "switch_sensor": switch_action(station),

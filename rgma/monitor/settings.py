@@ -7,6 +7,7 @@ import msgspec
 from platformdirs import user_config_path
 
 Seconds = Annotated[float, msgspec.Meta(ge=0.1, le=7 * 86_400)]
+Url = Annotated[str, msgspec.Meta(pattern="^https?://[^/@\\s]+(/\\S*)?$")]
 Command = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
 
@@ -20,5 +21,6 @@ class MonitorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     periods: dict[str, Seconds] = {}  # By sensor.
     sensor_seconds: Seconds = 5
     scripts: str = msgspec.field(default_factory=_default_scripts)
+    exporters: dict[str, Url] = {}  # By name.
     actions: dict[str, Command] = {}
     action_seconds: Seconds = 600

@@ -49,11 +49,19 @@ class Bodies:
 
     @asynccontextmanager
     async def file(
-        self, request: web.BaseRequest, limit: int, setting: str, digest: xxhash.xxh3_128 | None
+        self,
+        request: web.BaseRequest,
+        limit: int,
+        setting: str,
+        digest: xxhash.xxh3_128 | None,
+        encoding: str = "",
     ) -> AsyncIterator[pa.NativeFile]:
-        """The whole body: in memory if there is room, else in a scratch file that has no name."""
+        """The whole body: in memory if there is room, else in a scratch file that has no name.
+
+        It may come in that `encoding`, which is the caller's to undo.
+        """
         size = request.content_length
-        blocks = _blocks(request, limit, setting, digest)
+        blocks = _blocks(request, limit, setting, digest, encoding)
         if size is None or size > min(_LARGEST_IN_MEMORY, self._room - _BUDGET // 4):
             yield await self._spooled(blocks)
             return
@@ -83,14 +91,18 @@ class Bodies:
 
 
 async def _blocks(
-    request: web.BaseRequest, limit: int, setting: str, digest: xxhash.xxh3_128 | None = None
+    request: web.BaseRequest,
+    limit: int,
+    setting: str,
+    digest: xxhash.xxh3_128 | None = None,
+    encoding: str = "",
 ) -> AsyncIterator[bytes]:
     too_large = PermanentError(
         "too_large", f"The body is over the {limit / 2**20:g} MB that {setting} allows."
     )
     if (request.content_length or 0) > limit:
         raise too_large
-    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+    if request.headers.get("Content-Encoding", "identity").lower() not in ("identity", encoding):
         raise PermanentError(
             "unsupported_media_type",
             "Send the body without a Content-Encoding. Arrow and Parquet compress by themselves.",

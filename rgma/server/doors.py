@@ -28,6 +28,7 @@ from rgma.model.table import Name
 from rgma.rgma6.servlets import Servlets
 from rgma.server import links, options, unix
 from rgma.server.bodies import Bodies, digest_for
+from rgma.server.influx_door import InfluxDoor
 from rgma.server.replies import error_reply, json_reply, reply_with, send_requests
 from rgma.server.rgma6_door import Rgma6Door
 from rgma.server.signin import SignIn
@@ -86,10 +87,14 @@ class Doors:
         self._bodies = Bodies(engine.store.scratch)
         self._statement_bytes = megabytes(engine.limits.statement_mb)
         rgma6 = Rgma6Door(servlets, self._bodies, self._statement_bytes, sign_in.watch).handle
+        influx = InfluxDoor(engine, self._bodies)
         # By the path's first part. One that ends in a slash takes a name after it.
         self.routes: dict[str, dict[str, Door]] = {
             "sql": {"GET": self._sql, "POST": self._sql},
             "bulk/": {"POST": self._bulk},
+            "write": {"POST": influx.write},
+            "api/": {"POST": influx.write},
+            "query": {"POST": influx.query},
             "producers/": {"PUT": self._declare, "DELETE": self._close},
             "on-demand/": {"POST": self._on_demand},
             "answers/": {"POST": self._answer},

@@ -21,6 +21,7 @@ from rgma.model.table import TIMESTAMP
 from rgma.model.values import as_text
 from rgma.producer.responders import Responder
 from rgma.rgma6.replies import failure
+from rgma.server.influx_clients import failure_for
 
 _CELLS_ON_THE_LOOP = 1024
 _BYTES_AT_A_TIME = 8 << 20
@@ -77,7 +78,7 @@ def error_reply(request: web.BaseRequest, error: RgmaError) -> web.Response:
     # A message may quote bytes of a header that were not UTF-8.
     body = error.to_json()
     body["error"]["message"] = body["error"]["message"].encode(errors="replace").decode()
-    reply = json_reply(body, error.status)
+    reply = json_reply(*failure_for(request, body, error.status))
     if error.retry:
         reply.headers["Retry-After"] = "1"
     if error.status == 401:

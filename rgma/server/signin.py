@@ -14,7 +14,7 @@ from rgma.catalog.directory import Directory
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
-from rgma.server import keys, unix
+from rgma.server import influx_clients, keys, unix
 from rgma.server.credentials import OWNER, Credential, Watch, ended, principal_at, unauthenticated
 from rgma.server.settings import Settings
 from rgma.server.tokens import Tokens, digest_of
@@ -131,7 +131,8 @@ def is_from_worker(request: web.BaseRequest, directory: Directory) -> bool:
 
 def _bearer(request: web.BaseRequest) -> str | None:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None
+    scheme, token = scheme.lower(), token.strip()
+    return token if scheme == "bearer" else influx_clients.token_of(request, scheme, token)
 
 
 def _refuse_other_sites(request: web.BaseRequest, *, on_loopback: bool) -> None:

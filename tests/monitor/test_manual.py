@@ -17,7 +17,9 @@ def test_the_settings_are_all_shown():
     shown = tomllib.loads(example)["services"]["monitor"]
     assert shown.keys() == set(MonitorSettings.__struct_fields__)
     given = msgspec.convert(shown, MonitorSettings)
-    assert given == MonitorSettings(periods=given.periods, actions=given.actions, scripts=given.scripts)
+    assert given == MonitorSettings(
+        periods=given.periods, exporters=given.exporters, actions=given.actions, scripts=given.scripts
+    )
 
 
 def test_the_sql_and_the_example_service(tmp_path):

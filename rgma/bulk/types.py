@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from rgma.model.errors import PermanentError, quoted
 from rgma.model.types import ColumnType, Kind
 
 T = TypeVar("T")
@@ -32,6 +33,17 @@ BINARIES = frozenset({pa.binary(), pa.large_binary(), pa.binary_view()})
 VIEWS = frozenset({pa.string_view(), pa.binary_view()})
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 
+_HOLDERS = {
+    **{arrow: kind for kind, arrow in _ARROW_TYPES.items()},
+    **dict.fromkeys([*STRINGS, pa.null()], Kind.VARCHAR),
+    **dict.fromkeys(BINARIES, Kind.BLOB),
+    **dict.fromkeys([pa.int8(), pa.uint8()], Kind.SMALLINT),
+    **dict.fromkeys([pa.time32("s"), pa.time32("ms"), pa.time64("ns")], Kind.TIME),
+    pa.uint16(): Kind.INTEGER,
+    pa.uint32(): Kind.BIGINT,
+    pa.float16(): Kind.REAL,
+    pa.date64(): Kind.DATE,
+}
 _SQL_NAMES = {
     **{arrow: kind.value for kind, arrow in _ARROW_TYPES.items()},
     **dict.fromkeys(STRINGS, "VARCHAR"),
@@ -54,10 +66,30 @@ _SCHEMAS_KEPT = 512
 
 
 @cache
-def arrow_type(column_type: ColumnType) -> pa.DataType:
-    if column_type.kind is Kind.DECIMAL:
-        return pa.decimal128(column_type.size, column_type.scale)
-    return _ARROW_TYPES[column_type.kind]
+def arrow_type(type: ColumnType) -> pa.DataType:
+    if type.kind is Kind.DECIMAL:
+        return pa.decimal128(type.size, type.scale)
+    return _ARROW_TYPES[type.kind]
+
+
+def column_type(field: pa.Field) -> ColumnType:
+    """The type of a new column that holds this field's values."""
+    arrow = field.type
+    if isinstance(arrow, pa.BaseExtensionType):
+        arrow = pa.string() if isinstance(arrow, pa.UuidType) else arrow.storage_type
+    if isinstance(arrow, pa.DictionaryType | pa.RunEndEncodedType):
+        arrow = arrow.value_type
+    if pa.types.is_decimal(arrow) and 0 <= arrow.scale <= min(arrow.precision, 38):
+        return ColumnType(Kind.DECIMAL, min(arrow.precision, 38), arrow.scale)
+    if arrow == pa.uint64():
+        return ColumnType(Kind.DECIMAL, 20)
+    if pa.types.is_timestamp(arrow):
+        return ColumnType(Kind.TIMESTAMP_NS if arrow.unit == "ns" else Kind.TIMESTAMP)
+    if kind := Kind.BLOB if pa.types.is_fixed_size_binary(arrow) else _HOLDERS.get(arrow):
+        return ColumnType(kind)
+    raise PermanentError(
+        "invalid_value", f"{quoted(field.name)} is of type {arrow!s:.80}, which no column holds."
+    )
 
 
 def per_schema(function: Callable[[pa.Schema], T]) -> Callable[[pa.Schema], T]:

@@ -51,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="take client certificates from this CA",
     )
+    serve.add_argument("--flight", metavar="HOST:PORT", help="also serve Arrow Flight SQL here")
     serve.add_argument("--socket", type=Path, metavar="PATH", help="also serve local users on a UNIX socket")
     serve.add_argument("--admin", action="append", metavar="NAME", help="make this caller an admin")
     serve.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")

@@ -27,6 +27,7 @@ def run(args: argparse.Namespace) -> int:
     flags = {
         "data": args.data and str(args.data),
         "listen": args.listen,
+        "flight": args.flight,
         "name": args.name,
         "site": args.site,
         "join": args.join,
@@ -75,6 +76,8 @@ async def _serve(settings: "Settings") -> None:
     async with running_node(settings, SystemClock()) as node:
         gc.freeze()  # The modules are there for good, so no collection need look at them.
         print(f"Node {settings.name} is serving {settings.folder} at {node.url}")
+        if node.flight_url:
+            print(f"Flight SQL is at {node.flight_url}")
         print(f"In another terminal, try:\n  {_shell_command()} -c 'SHOW ALL TABLES'", flush=True)
         await stop.wait()
 

@@ -110,7 +110,7 @@ class Engine:
         shares = Shares(limits.caller_queries)
         self._uplink = Uplink(federation) if me.is_worker else None
         membership.network.serve(
-            PASS_UP, Deputy(membership, vouching, self._parse, self.run, self.is_for_a_service).serve
+            PASS_UP, Deputy(membership, vouching, self.parse, self.run, self.is_for_a_service).serve
         )
         self.reads = reads = Reads(federation, store, activity, shares, self._uplink)
         self._subscriptions = subscriptions = Subscriptions(
@@ -208,14 +208,15 @@ class Engine:
         lifted = not call.parameters and lift_literals(call.sql)
         if lifted and (rows := await self.reads.by_shape(call, *lifted)) is not None:
             return rows
-        return await self.run(call, await self._parse(call))
+        return await self.run(call, await self.parse(call))
 
-    async def _parse(self, call: Call) -> s.Statement:
+    async def parse(self, call: Call, *, is_bound: bool = True) -> s.Statement:
         sql = call.sql
         statement: s.Statement | None = scan_insert(sql) if len(sql) <= _SCANNED_ON_THE_LOOP else None
         if statement is None:
             statement = parse(sql) if len(sql) <= _PARSED_ON_THE_LOOP else await self._parse_long(sql)
-        check_parameter_count(s.parameter_count(statement), len(call.parameters))
+        if is_bound:
+            check_parameter_count(s.parameter_count(statement), len(call.parameters))
         return statement
 
     async def run(self, call: Call, statement: s.Statement) -> Outcome:

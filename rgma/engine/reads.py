@@ -23,7 +23,7 @@ from rgma.consumer.look_up import LOOK_UP, LookUp, is_catalog_current, look_up_a
 from rgma.consumer.queries import Rows
 from rgma.consumer.routes import spread
 from rgma.consumer.shares import Shares
-from rgma.consumer.snapshot import Scannable, Snapshot
+from rgma.consumer.snapshot import Scannable, Shape, Snapshot
 from rgma.consumer.terms import Terms
 from rgma.consumer.uplink import Uplink
 from rgma.language.literals import Parameter
@@ -159,6 +159,13 @@ class Reads:
                         )
                         yield rows, record
             record.rows = rows.count
+
+    async def columns(self, terms: Terms, sql: str) -> Shape:
+        """The names and types of a query's result, without running it."""
+        async with self._queries.deadline(terms.timeout), self._shares.turn(terms):
+            route = await self._routes.route(sql, terms.rights)
+            async with self._queries.execution() as execution:
+                return await execution.call(execution.columns, route.plan, terms.parameters)
 
     async def wanted(self, terms: Terms, sql: str, mode: Mode) -> Predicate:
         """What the rows that a query picks from its first table satisfy."""

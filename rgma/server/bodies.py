@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -17,7 +18,8 @@ from rgma.model.storage import disk_errors
 _BUDGET = 256 << 20
 _LARGEST_IN_MEMORY = 64 << 20
 _SPOOL_BLOCK = 4 << 20
-_SILENCE_SECONDS = 60
+_JOINED_ON_THE_LOOP = 1 << 20
+SILENCE_SECONDS = 60
 
 
 def digest_for(request: web.BaseRequest) -> xxhash.xxh3_128:
@@ -76,7 +78,38 @@ class Bodies:
         finally:
             self._room += size
 
-    async def _spooled(self, blocks: AsyncIterator[bytes]) -> pa.NativeFile:
+    @asynccontextmanager
+    async def stream(
+        self, blocks: AsyncIterator[bytes | memoryview], limit: int, setting: str
+    ) -> AsyncIterator[pa.NativeFile]:
+        """As `file`, for blocks that come by another door."""
+        held: deque[bytes | memoryview] = deque()
+        size = 0
+
+        async def all_blocks(total: int) -> AsyncIterator[bytes | memoryview]:
+            while held:
+                yield held.popleft()
+            async for block in blocks:
+                if (total := total + len(block)) > limit:
+                    raise _too_large(limit, setting)
+                yield block
+
+        try:
+            async for block in blocks:
+                held.append(block)
+                self._room, size = self._room - len(block), size + len(block)
+                if size > limit:
+                    raise _too_large(limit, setting)
+                if size > _LARGEST_IN_MEMORY or self._room < _BUDGET // 4:
+                    self._room, total, size = self._room + size, size, 0
+                    yield await self._spooled(all_blocks(total))
+                    return
+            body = _joined(held) if size < _JOINED_ON_THE_LOOP else await asyncio.to_thread(_joined, held)
+            yield pa.BufferReader(body)
+        finally:
+            self._room += size
+
+    async def _spooled(self, blocks: AsyncIterator[bytes | memoryview]) -> pa.NativeFile:
         with disk_errors(), tempfile.NamedTemporaryFile(dir=self._scratch) as file:
             held, size = [], 0
             async for block in blocks:
@@ -90,6 +123,18 @@ class Bodies:
             return pa.OSFile(file.name)
 
 
+def _joined(blocks: deque[bytes | memoryview]) -> pa.Buffer:
+    buffer = pa.allocate_buffer(sum(map(len, blocks)))
+    with pa.FixedSizeBufferWriter(buffer) as writer:
+        while blocks:
+            writer.write(blocks.popleft())
+    return buffer
+
+
+def _too_large(limit: int, setting: str) -> PermanentError:
+    return PermanentError("too_large", f"The body is over the {limit / 2**20:g} MB that {setting} allows.")
+
+
 async def _blocks(
     request: web.BaseRequest,
     limit: int,
@@ -97,11 +142,8 @@ async def _blocks(
     digest: xxhash.xxh3_128 | None = None,
     encoding: str = "",
 ) -> AsyncIterator[bytes]:
-    too_large = PermanentError(
-        "too_large", f"The body is over the {limit / 2**20:g} MB that {setting} allows."
-    )
     if (request.content_length or 0) > limit:
-        raise too_large
+        raise _too_large(limit, setting)
     if request.headers.get("Content-Encoding", "identity").lower() not in ("identity", encoding):
         raise PermanentError(
             "unsupported_media_type",
@@ -113,14 +155,14 @@ async def _blocks(
     content, size = request.content, 0
     while not content.at_eof():
         try:
-            async with asyncio.timeout(_SILENCE_SECONDS):
+            async with asyncio.timeout(SILENCE_SECONDS):
                 block, _ = await content.readchunk()
         except TimeoutError:
-            raise PermanentError("timeout", f"The body stopped arriving for {_SILENCE_SECONDS} s.") from None
+            raise PermanentError("timeout", f"The body stopped arriving for {SILENCE_SECONDS} s.") from None
         except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
             raise PermanentError("invalid_request", "The body is cut short or malformed.") from None
         if (size := size + len(block)) > limit:
-            raise too_large
+            raise _too_large(limit, setting)
         if digest:
             digest.update(block)
         yield block

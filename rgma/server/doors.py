@@ -84,10 +84,10 @@ class Doors:
         self._engine = engine
         self._sign_in = sign_in
         self._about = about
-        self._bodies = Bodies(engine.store.scratch)
+        self.bodies = Bodies(engine.store.scratch)
         self._statement_bytes = megabytes(engine.limits.statement_mb)
-        rgma6 = Rgma6Door(servlets, self._bodies, self._statement_bytes, sign_in.watch).handle
-        influx = InfluxDoor(engine, self._bodies)
+        rgma6 = Rgma6Door(servlets, self.bodies, self._statement_bytes, sign_in.watch).handle
+        influx = InfluxDoor(engine, self.bodies)
         # By the path's first part. One that ends in a slash takes a name after it.
         self.routes: dict[str, dict[str, Door]] = {
             "sql": {"GET": self._sql, "POST": self._sql},
@@ -140,7 +140,7 @@ class Doors:
 
     async def _enrol(self, request: web.BaseRequest) -> web.StreamResponse:
         self._sign_in.check_may_enrol(request, self._engine.catalog.directory)
-        worker = _decoded(_APPLICATION, await self._bodies.text(request, _LARGEST_APPLICATION, "/enrol"))
+        worker = _decoded(_APPLICATION, await self.bodies.text(request, _LARGEST_APPLICATION, "/enrol"))
         await self._engine.membership.workers.enrol(worker.id, worker.name, worker.key, worker.catalog)
         by = Principal(f"worker:{worker.name}", request.remote or "")
         self._engine.audit.record(by, "node", f"Enrolled {worker.name}")
@@ -162,7 +162,7 @@ class Doors:
         if request.method == "GET":
             call.sql, call.read_only = request.query.get("q", ""), True
         else:
-            body = await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+            body = await self.bodies.text(request, self._statement_bytes, "limits.statement_mb")
             if sequence := headers.get("Rgma-Sequence"):
                 (digest := digest_for(request)).update(body)
                 call.write_id = WriteId.parse(sequence, digest.digest())
@@ -189,7 +189,7 @@ class Doors:
         if not sequence:  # A retry is owed its first reply, even if the table has gone since.
             self._engine.writable(principal, name)
         digest = digest_for(request) if sequence else None
-        async with self._bodies.file(
+        async with self.bodies.file(
             request, megabytes(self._engine.limits.bulk_mb), "limits.bulk_mb", digest
         ) as body:
             if sequence and digest:
@@ -198,7 +198,7 @@ class Doors:
 
     async def _declare(self, request: web.BaseRequest, principal: Principal, id: str) -> web.StreamResponse:
         wanted = _decoded(
-            _DECLARATION, await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+            _DECLARATION, await self.bodies.text(request, self._statement_bytes, "limits.statement_mb")
         )
         await self._engine.hear_of(Name.parse(wanted.table))
         producer = self._engine.declare_producer(
@@ -213,7 +213,7 @@ class Doors:
     async def _on_demand(
         self, request: web.BaseRequest, principal: Principal, table: str
     ) -> web.StreamResponse:
-        body = await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+        body = await self.bodies.text(request, self._statement_bytes, "limits.statement_mb")
         where = _decoded(_PROMISE, body or b"{}").where
         async with self._engine.stand_behind(principal, Name.parse(table), where) as responder:
             return await send_requests(request, _described(responder.producer), responder)
@@ -224,7 +224,7 @@ class Doors:
             self._engine.responders.request(principal, id).fail(reason)
             return json_reply({"ok": True})
         format, limit = options.body_format(request), megabytes(self._engine.limits.batch_mb)
-        async with self._bodies.file(request, limit, "limits.batch_mb", None) as body:
+        async with self.bodies.file(request, limit, "limits.batch_mb", None) as body:
             return json_reply(await self._engine.answer(Call(principal), id, body, format))
 
     async def _forget(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
@@ -232,7 +232,7 @@ class Doors:
         return json_reply(await self._engine.forget(principal, name, force=options.flag(request, "force")))
 
     async def _service(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
-        body = await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+        body = await self.bodies.text(request, self._statement_bytes, "limits.statement_mb")
         caller = Caller(principal, unix.peer_of(request.get_extra_info("socket")))
         return json_reply(await self._services.answer(caller, name, body))
 
@@ -249,7 +249,7 @@ class Doors:
 
     async def _issue(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
         Access(self._engine.catalog.schema, principal).require_admin("issue tokens")
-        body = await self._bodies.text(request, self._statement_bytes, "limits.statement_mb")
+        body = await self.bodies.text(request, self._statement_bytes, "limits.statement_mb")
         token, secret = self._sign_in.tokens.issue(principal, _decoded(_TOKEN, body))
         return json_reply(token.to_json() | {"token": secret})
 

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 
 import msgspec
 from aiohttp import web
@@ -19,6 +20,7 @@ from yarl import URL
 from rgma.catalog import directory
 from rgma.catalog.membership import Identity
 from rgma.client.local import announce, new_own_socket, owner_token_path
+from rgma.client.tls import Tls
 from rgma.engine.engine import Engine
 from rgma.engine.services import Services
 from rgma.engine.vouching import Vouching
@@ -33,7 +35,7 @@ from rgma.server.doors import Doors
 from rgma.server.enrolment import Enrolment
 from rgma.server.folder import Memory, claimed, marker_of, recall, remember, token_in
 from rgma.server.rgma6_port import open_rgma6_port
-from rgma.server.settings import Settings
+from rgma.server.settings import Settings, address_in
 from rgma.server.signin import SignIn, is_from_worker
 from rgma.server.tls import serving_tls
 from rgma.server.tokens import Token, Tokens
@@ -48,6 +50,7 @@ _LONGEST_URL = 4 << 20  # R-GMA 6's clients put a megabyte of inserts there, per
 class Node:
     url: str
     engine: Engine
+    flight_url: str | None = None
 
 
 @asynccontextmanager
@@ -59,13 +62,12 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
     async with AsyncExitStack() as stack:
         folder = settings.folder
         stack.enter_context(claimed(folder))
-        listener = stack.enter_context(_bound(settings))
+        listener = stack.enter_context(_bound(settings, settings.listen, "--listen"))
         own_socket = new_own_socket()
         sockets = stack.enter_context(local_sockets(own_socket, settings.socket))
         host = listener.getsockname()[0]
-        scheme = (
-            "https" if settings.serves_tls(is_loopback=ipaddress.ip_address(host).is_loopback) else "http"
-        )
+        scheme = "https" if _needs_tls(settings, host) else "http"
+        flight = _flight_address(settings)
         try:
             with disk_errors():
                 memory, given = recall(folder), os.environ.get("RGMA_JOIN_TOKEN", "").strip()
@@ -122,10 +124,11 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
         stack.push_async_callback(engine.leave)
         await stack.enter_async_context(servlets.running())
         await stack.enter_async_context(services.running(installed))
-        context = None
-        if scheme == "https":
-            tls = serving_tls(settings, enrolment, host, engine.membership.me.url)
+        context, hosts = None, [host, flight[0]] if flight else [host]
+        if any(_needs_tls(settings, each) for each in hosts):
+            tls = serving_tls(settings, enrolment, hosts, engine.membership.me.url)
             context = await stack.enter_async_context(tls)
+        context = context if scheme == "https" else None
         await web.SockSite(runner, listener, ssl_context=context, backlog=4096).start()
         for local in sockets.values():
             await web.SockSite(runner, local, backlog=4096).start()
@@ -135,9 +138,16 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
             recovered.set()
         if settings.archive_children:
             engine.archivers.archive_children()
-        url = _url(listener, scheme)
+        url, flight_url = _url(listener, scheme), None
+        if flight:
+            from rgma.server.flight.port import serving_flight
+
+            files = Tls(certificate=settings.certificate or str(enrolment.path), key=settings.key)
+            secured = files if _needs_tls(settings, flight[0]) else None
+            port = serving_flight(flight, secured, engine, sign_in, doors.bodies)
+            flight_url = await stack.enter_async_context(port)
         stack.enter_context(announce(url, folder, own_socket))
-        yield Node(url, engine)
+        yield Node(url, engine, flight_url)
 
 
 def _audit_token(engine: Engine, by: Principal, change: str, token: Token) -> None:
@@ -170,18 +180,30 @@ def _identity(
     return Identity(node, join, port if is_anywhere else None, scheme)
 
 
-def _bound(settings: Settings) -> socket.socket:
+def _needs_tls(settings: Settings, host: str) -> bool:
+    return settings.serves_tls(is_loopback=ipaddress.ip_address(host).is_loopback)
+
+
+def _flight_address(settings: Settings) -> tuple[str, int] | None:
+    """gRPC binds its own socket, and does not say why it cannot. So this tries first."""
+    if not settings.flight:
+        return None
+    if not find_spec("grpc"):
+        raise PermanentError("unsupported", "--flight needs an extra: pip install 'rgma[flight]'.")
+    with _bound(settings, settings.flight, "--flight") as trial:
+        return trial.getsockname()[0], address_in(settings.flight)[1]
+
+
+def _bound(settings: Settings, listen: str, option: str) -> socket.socket:
     try:
-        family, _, _, _, address = socket.getaddrinfo(*settings.address, type=socket.SOCK_STREAM)[0]
+        family, _, _, _, address = socket.getaddrinfo(*address_in(listen), type=socket.SOCK_STREAM)[0]
         if not settings.auth and not ipaddress.ip_address(address[0]).is_loopback:
-            raise PermanentError(
-                "forbidden", f"--no-auth is for loopback only, and {settings.listen} is not."
-            )
+            raise PermanentError("forbidden", f"--no-auth is for loopback only, and {listen} is not.")
         return socket.create_server(address[:2], family=family)
     except OSError as error:
         reason = (error.strerror or str(error)).partition(" (while")[0]
         raise PermanentError(
-            "conflict", f"Cannot listen on {settings.listen}: {reason}. Give another --listen."
+            "conflict", f"Cannot listen on {listen}: {reason}. Give another {option}."
         ) from None
 
 

@@ -1,8 +1,9 @@
 """What a request's query string and headers ask for."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
+from typing import Protocol
 
 from aiohttp import web
 
@@ -13,24 +14,29 @@ _BULK_FORMATS = (Format.ARROW, Format.PARQUET, Format.CSV, Format.JSONL)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
+class HasQuery(Protocol):
+    @property
+    def query(self) -> Mapping[str, str]: ...
+
+
 def invalid(message: str) -> PermanentError:
     return PermanentError("invalid_request", message)
 
 
-def check_known(request: web.BaseRequest, known: Collection[str]) -> None:
+def check_known(request: HasQuery, known: Collection[str]) -> None:
     for name in request.query:
         if name not in known:
             raise invalid(f"There is no parameter {quoted(name)} here. There are {', '.join(known)}.")
 
 
-def flag(request: web.BaseRequest, name: str) -> bool:
+def flag(request: HasQuery, name: str) -> bool:
     text = request.query.get(name, "false")
     if (value := _FLAGS.get(text.lower())) is None:
         raise invalid(f"{name} is true or false, not {quoted(text)}.")
     return value
 
 
-def seconds(request: web.BaseRequest, name: str) -> float | None:
+def seconds(request: HasQuery, name: str) -> float | None:
     if (text := request.query.get(name)) is None:
         return None
     try:
@@ -41,7 +47,7 @@ def seconds(request: web.BaseRequest, name: str) -> float | None:
     raise invalid(f"{name} is a number of seconds above zero, not {quoted(text)}.")
 
 
-def names(request: web.BaseRequest, name: str) -> list[str] | None:
+def names(request: HasQuery, name: str) -> list[str] | None:
     if (text := request.query.get(name)) is None:
         return None
     if not all(found := [item.strip() for item in text.split(",")]):

@@ -86,11 +86,15 @@ def error_reply(request: web.BaseRequest, error: RgmaError) -> web.Response:
     return reply
 
 
+def gap_texts(gaps: Gaps) -> GapTexts:
+    as_of = {name: as_text(time, TIMESTAMP.type) for name, time in sorted(gaps.as_of.items())}
+    return msgspec.json.encode(sorted(gaps.missing)), msgspec.json.encode(as_of)
+
+
 def _head(format: Format, gaps: Gaps) -> tuple[_Head, GapTexts]:
     if not gaps:
         return _ROWS[format], NO_GAPS
-    as_of = {name: as_text(time, TIMESTAMP.type) for name, time in sorted(gaps.as_of.items())}
-    missing, times = msgspec.json.encode(sorted(gaps.missing)), msgspec.json.encode(as_of)
+    missing, times = gap_texts(gaps)
     headers = {"Rgma-Missing": missing.decode(), "Rgma-As-Of": times.decode()}
     return _Head(_ROWS[format].headers | headers), (missing, times)
 

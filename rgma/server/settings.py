@@ -50,6 +50,7 @@ class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     data: Text = msgspec.field(default_factory=lambda: str(default_data_dir()))
     listen: str = "127.0.0.1:8484"
+    flight: Text | None = None
     name: NodeName = msgspec.field(default_factory=gethostname)
     site: str | None = None
     auth: bool = True

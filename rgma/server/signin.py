@@ -56,21 +56,37 @@ class SignIn:
         elif (token := _bearer(request)) is None:
             credential = self._by_connection.get(request.task) or await self._of_connection(request)
             _refuse_other_sites(request, on_loopback=False)
-        elif (digest := digest_of(token)) == self._owner_digest:  # Timing tells only of the digest.
-            credential = _OWNER
-        elif issued := self.tokens.by_digest.get(digest):
-            credential = issued
-        elif self._issuers and token.count(".") == 2:
-            credential = await self._issuers.credential(token, digest)
+            is_remembered = credential is self._by_connection.get(request.task)
+            if is_remembered and self.watch.has_ended(credential) and request.transport:
+                request.transport.abort()  # Only a new handshake can show a renewed proxy.
         else:
-            raise unauthenticated(f"This node does not know that token. {_HOW_TO_GET_ONE}.")
+            credential = await self._of_token(token)
+        return self._followed(credential, request.remote or _THIS_HOST)
+
+    async def bearer(self, authorization: str, address: str) -> Principal:
+        """The same, for a door that no browser can reach and that knows callers only by this header."""
+        if self._is_open:
+            return self._followed(_OWNER, address)
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            raise unauthenticated(f"Send Authorization: Bearer TOKEN. {_HOW_TO_GET_ONE}.")
+        return self._followed(await self._of_token(token.strip()), address)
+
+    async def _of_token(self, token: str) -> Credential:
+        if (digest := digest_of(token)) == self._owner_digest:  # Timing tells only of the digest.
+            return _OWNER
+        if issued := self.tokens.by_digest.get(digest):
+            return issued
+        if self._issuers and token.count(".") == 2:
+            return await self._issuers.credential(token, digest)
+        raise unauthenticated(f"This node does not know that token. {_HOW_TO_GET_ONE}.")
+
+    def _followed(self, credential: Credential, address: str) -> Principal:
         if credential.ends is not None:
             if self.watch.has_ended(credential):
-                if credential is self._by_connection.get(request.task) and request.transport:
-                    request.transport.abort()  # Only a new handshake can show a renewed proxy.
                 raise unauthenticated(ended(credential).message)
             self.watch.follow(credential)
-        return principal_at(credential, request.remote or _THIS_HOST, credential.name in self._admins)
+        return principal_at(credential, address, credential.name in self._admins)
 
     def check_peer(self, request: web.BaseRequest, directory: Directory) -> str | None:
         """Gives the caller's id if it is a worker, and None if it is trusted."""

@@ -14,7 +14,7 @@ from rgma.client.local import ANY_NODE
 from rgma.client.tls import load_authorities, load_certificate
 from rgma.model.errors import RgmaError, TemporaryError
 from rgma.server.enrolment import Enrolment
-from rgma.server.settings import Settings
+from rgma.server.settings import Settings, address_in
 
 _RENEWAL_SECONDS = 3600
 
@@ -23,9 +23,9 @@ logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def serving_tls(
-    settings: Settings, enrolment: Enrolment, bound: str, url: str | None
+    settings: Settings, enrolment: Enrolment, bound: list[str], url: str | None
 ) -> AsyncIterator[ssl.SSLContext]:
-    """For a node that is `bound` to this host, and that the others know at `url`."""
+    """For a node that is `bound` to these addresses, and that the others know at `url`."""
 
     async def renewed() -> tuple[ssl.SSLContext, ssl.SSLContext]:
         try:
@@ -72,13 +72,16 @@ def _context(settings: Settings, certificate: str, key: str | None) -> ssl.SSLCo
     return context
 
 
-def _hosts(settings: Settings, bound: str, url: str | None) -> set[str]:
+def _hosts(settings: Settings, bound: list[str], url: str | None) -> set[str]:
     """All that a caller may know this node by."""
     hosts = {ANY_NODE, "localhost", "127.0.0.1", "::1", settings.name, socket.gethostname()}
-    hosts |= {bound, settings.address[0], URL(url or "").raw_host or "", *settings.aliases}
-    if not (address := ipaddress.ip_address(bound)).is_loopback:
+    hosts |= {*bound, settings.address[0], URL(url or "").raw_host or "", *settings.aliases}
+    if settings.flight:
+        hosts.add(address_in(settings.flight)[0])
+    addresses = list(map(ipaddress.ip_address, bound))
+    if not all(address.is_loopback for address in addresses):
         hosts.add(socket.getfqdn())
-    if address.is_unspecified:
+    if any(address.is_unspecified for address in addresses):
         import psutil
 
         interfaces = psutil.net_if_addrs().values()

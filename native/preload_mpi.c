@@ -26,9 +26,13 @@ static struct span fortran;
 static bool is_traced;
 static atomic_bool is_prepared;
 
-static bool load_wrappers(const char *soname, const char *path)
+static bool load_wrappers(const char *path)
 {
-    void *library = dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
+    static const char prefix[] = "/for-";
+    const char *file = strrchr(path, '/');
+    if (!file || strncmp(file, prefix, strlen(prefix)))
+        return false;
+    void *library = dlopen(file + strlen(prefix), RTLD_LAZY | RTLD_NOLOAD);
     if (!library || (function)dlsym(library, "PMPI_Init") != calls[CALL_Init].real)
         return false;
     void *wrappers = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -38,16 +42,14 @@ static bool load_wrappers(const char *soname, const char *path)
     return wrap;
 }
 
-/* RGMA_TRACE_MPI is SONAME=PATH, for each MPI, with colons between them. */
+/* RGMA_TRACE_MPI is paths with colons between them. Each file is named for-SONAME, after its MPI. */
 static bool choose_wrappers(void)
 {
     const char *setting = secure_getenv("RGMA_TRACE_MPI");
     char *choices = strdup(setting ? setting : ""), *rest = choices;
     bool is_loaded = false;
-    while (rest && !is_loaded) {
-        char *path = strsep(&rest, ":"), *soname = strsep(&path, "=");
-        is_loaded = path && load_wrappers(soname, path);
-    }
+    while (rest && !is_loaded)
+        is_loaded = load_wrappers(strsep(&rest, ":"));
     free(choices);
     Dl_info library;
     if (!is_loaded && dladdr((void *)calls[CALL_Init].real, &library))

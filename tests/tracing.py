@@ -47,6 +47,15 @@ def library_flags():
     return [*library.compiler_flags(), *library.linker_flags(), "-pthread"]
 
 
+def sanitized_library(folder, *flags):
+    """Both of the libraries in one, built with these flags."""
+    sources = [path for path in library.folder().glob("*.c") if not path.name.startswith("mpi_")]
+    output = f"{folder}/libsanitized.so"
+    strict = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-Wno-tsan", "-fno-sanitize-recover=all"]
+    subprocess.run(["cc", "-O1", "-g", "-shared", "-fPIC", *strict, *flags, *sources, "-o", output], check=True)
+    return output
+
+
 def environment(address, **settings):
     return (
         os.environ | {"RGMA_TRACE_SOCKET": address} | {f"RGMA_TRACE_{k}": str(v) for k, v in settings.items()}

@@ -23,8 +23,8 @@ def traced_environment(
     `forward` follow ours to other hosts. The first call at a site compiles wrappers, for some seconds.
     """
     preloaded = [str(library.path_of(name)) for name in ("rgma_trace", "rgma_preload")]
-    wrappers = mpi.wrappers(command, environment)
-    for path in [*preloaded, *map(str, wrappers.values())]:
+    wrappers = list(map(str, mpi.wrappers(command, environment)))
+    for path in preloaded + wrappers:
         if re.search(r"[\s:]", path):
             message = (
                 f"The loader cannot preload {path}, as it has a space or a colon. Move it to a plainer path."
@@ -32,7 +32,7 @@ def traced_environment(
             raise PermanentError("unsupported", message)
     traced = dict(environment)
     traced["RGMA_TRACE_SOCKET"] = address
-    traced["RGMA_TRACE_MPI"] = ":".join(f"{soname}={path}" for soname, path in wrappers.items())
+    traced["RGMA_TRACE_MPI"] = ":".join(wrappers)
     if not wait:
         traced["RGMA_TRACE_WHEN_FULL"] = "drop"
     _extend(traced, "LD_PRELOAD", ":", preloaded)
@@ -49,7 +49,10 @@ def _extend(environment: dict[str, str], name: str, separator: str, items: Seque
 
 
 def _forward_in_open_mpi(environment: dict[str, str], names: Sequence[str]) -> None:
-    """Unlike MPICH and Slurm, it passes other hosts only the variables that it is told to."""
+    """Unlike MPICH and Slurm, it passes other hosts only the variables that it is told to.
+
+    Version 4 drops any whose value has an equals sign.
+    """
     if "OMPI_MCA_mca_base_env_list" in environment:
         separator = environment.get("OMPI_MCA_mca_base_env_list_delimiter", ";")
         _extend(environment, "OMPI_MCA_mca_base_env_list", separator, names)

@@ -50,8 +50,8 @@ def kept_file(text: str) -> Path:
     return path
 
 
-def wrappers(command: Sequence[str], environment: Mapping[str, str]) -> dict[str, Path]:
-    """For the soname of each MPI library that the command might use, its wrappers."""
+def wrappers(command: Sequence[str], environment: Mapping[str, str]) -> list[Path]:
+    """For each MPI library that the command might use, a file named `for-` and its soname."""
     found: dict[str, Path] = {}
     for compiler in _compilers(command, environment):
         try:
@@ -60,8 +60,8 @@ def wrappers(command: Sequence[str], environment: Mapping[str, str]) -> dict[str
             cause = getattr(error, "stderr", None) or error
             log.warning("Programs built by %s will not be traced: %s", compiler, str(cause).strip())
         else:
-            found.setdefault(built.name.removeprefix("for-"), built)
-    return found
+            found.setdefault(built.name, built)
+    return list(found.values())
 
 
 def _compilers(command: Sequence[str], environment: Mapping[str, str]) -> list[Path]:

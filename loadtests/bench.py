@@ -79,7 +79,7 @@ def _scratch_folder() -> Iterator[Path]:
         scratch = Path(name).resolve()
         scratch.chmod(0o711)  # PostgreSQL may run as another user.
         os.environ.update(XDG_STATE_HOME=str(scratch / "state"), XDG_DATA_HOME=str(scratch / "share"))
-        os.environ.update(RGMA_HOST_DIR=str(scratch / "host"))
+        os.environ.update(RGMA_HOST_DIR=str(scratch / "host"), XDG_CACHE_HOME=str(scratch / "cache"))
         yield scratch
 
 

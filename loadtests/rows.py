@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadtests.lab import Lab
-from loadtests.measures import federation, footprint, reads, rgma6, sensors, streams, writes
+from loadtests.measures import federation, footprint, reads, rgma6, sensors, streams, tracing, writes
 from loadtests.systems.base import System
 from loadtests.systems.clickhouse import ClickHouse
 from loadtests.systems.grids import Grid, PostgresGrid
 from loadtests.systems.monitors import NodeExporter, Site
 from loadtests.systems.node import FilteredNode, Node, RuledNode
 from loadtests.systems.postgres import Postgres
+from loadtests.systems.tracers import FastPath, Lttng, Otf2
 from loadtests.targets import (
     A_SECOND,
     BYTES,
+    NANOSECONDS,
     PERCENT,
     ROWS_A_SECOND,
     SECONDS,
@@ -38,7 +40,7 @@ class Row:
     peer: type[System] | None = None
     peer_measure: Measure | None = None  # Where the peer does other work than ours.
     every_shape: bool = False
-    system: type[Node] = Node
+    system: type[System] = Node
 
 
 # Rows that share a filled system are neighbours, so that it is filled once.
@@ -122,6 +124,16 @@ ROWS = [
         sensors.idle_cpu, PERCENT, at_most(0.005), system=Site),
     Row("worker-memory", "An idle worker's peak memory",
         sensors.idle_memory, BYTES, at_most(200e6), system=Site),
+    Row("trace-event", "CPU for an event, in the traced thread",
+        tracing.per_event, NANOSECONDS, faster(5), Lttng, system=FastPath),
+    Row("trace-otf2", "The same, against Score-P's writer",
+        tracing.per_event, NANOSECONDS, faster(2), Otf2, system=FastPath),
+    Row("trace-off", "The same, switched off",
+        tracing.switched_off, NANOSECONDS, at_most(2e-9), system=FastPath),
+    Row("trace-mpi", "Time added to each call of an MPI ping-pong",
+        tracing.ping_pong, NANOSECONDS, at_most(100e-9), system=FastPath),
+    Row("trace-read", "Events from a program to Arrow, none lost",
+        tracing.read, ROWS_A_SECOND, at_least(40e6), system=FastPath),
     Row("memory-idle", "Peak memory, idle",
         footprint.idle, BYTES, at_most(200e6)),
     Row("memory-keys", "Peak memory, 10 M distinct keys",

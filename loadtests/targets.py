@@ -23,6 +23,7 @@ def _unit(*steps: tuple[float, str]) -> Unit:
 ROWS_A_SECOND = _unit((1e6, " M rows/s"), (1e3, " k rows/s"), (1, " rows/s"))
 A_SECOND = _unit((1, "/s"))
 SECONDS = _unit((1, " s"), (1e-3, " ms"))
+NANOSECONDS = _unit((1e-9, " ns"))
 BYTES = _unit((1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1, " B"))
 PERCENT = _unit((0.01, "%"))
 TIMES = _unit((1, "\N{MULTIPLICATION SIGN}"))

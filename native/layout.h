@@ -33,7 +33,7 @@
 enum {
     HEADER_BYTES = 4096,
     NAMES_BYTES = 4 << 20,
-    MOST_NAMES = 65535,
+    MOST_NAMES = 65000, /* 16 bits, with room for the reader's own. */
     FEWEST_SLOTS = 1 << 11,
     MOST_SLOTS = 1 << 22,
     COLUMN_GAP = 320,

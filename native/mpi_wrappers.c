@@ -51,7 +51,8 @@ static void record_send(struct envelope envelope, int count, MPI_Datatype type)
     }
 }
 
-static void record_receive(const struct communicator *communicator, int64_t sequence, const MPI_Status *status)
+static void record_receive(const struct communicator *communicator, int64_t sequence,
+                           const MPI_Status *status)
 {
     if (status->MPI_SOURCE < 0 || !rgma_trace_is_on())
         return;
@@ -143,7 +144,8 @@ PERSISTENT_CALL(Recv_init, RECEIVING, false)
 
 RECEIVE_CALL(Recv, (RECEIVING), (MESSAGE), , true)
 RECEIVE_CALL(Probe, (int peer, int tag, MPI_Comm comm), (peer, tag, comm), , false)
-RECEIVE_CALL(Mprobe, (int peer, int tag, MPI_Comm comm, MPI_Message *message), (peer, tag, comm, message), , true)
+RECEIVE_CALL(Mprobe, (int peer, int tag, MPI_Comm comm, MPI_Message *message),
+             (peer, tag, comm, message), , true)
 RECEIVE_CALL(Improbe, (int peer, int tag, MPI_Comm comm, int *flag, MPI_Message *message),
              (peer, tag, comm, flag, message), , *flag)
 RECEIVE_CALL(Sendrecv,
@@ -151,7 +153,8 @@ RECEIVE_CALL(Sendrecv,
              (sent, sent_count, sent_type, to, sent_tag, MESSAGE),
              record_send(posted(communicator, to, sent_tag), sent_count, sent_type), true)
 RECEIVE_CALL(Sendrecv_replace,
-             (void *buffer, int count, MPI_Datatype type, int to, int sent_tag, int peer, int tag, MPI_Comm comm),
+             (void *buffer, int count, MPI_Datatype type, int to, int sent_tag, int peer, int tag,
+              MPI_Comm comm),
              (buffer, count, type, to, sent_tag, peer, tag, comm),
              record_send(posted(communicator, to, sent_tag), count, type), true)
 
@@ -341,7 +344,8 @@ COLLECTIVE_CALLS(Reduce_scatter_block, Ireduce_scatter_block, (REDUCED), (REDUCT
 COLLECTIVE_CALLS(Reduce_scatter, Ireduce_scatter,
                  (const void *in, void *out, const int *counts, MPI_Datatype type, MPI_Op op),
                  (in, out, counts, type, op), NO_ROOT, total(group, counts, type))
-COLLECTIVE_CALLS(Gather, Igather, (EVEN_IN, EVEN_OUT, int root), (EVEN(in), EVEN(out), root), root, EVEN_SHARE)
+COLLECTIVE_CALLS(Gather, Igather, (EVEN_IN, EVEN_OUT, int root), (EVEN(in), EVEN(out), root), root,
+                 EVEN_SHARE)
 COLLECTIVE_CALLS(Gatherv, Igatherv, (EVEN_IN, VARIED_OUT, MPI_Datatype out_type, int root),
                  (EVEN(in), VARIED(out), root), root, VARIED_SHARE)
 COLLECTIVE_CALLS(Scatter, Iscatter, (EVEN_IN, EVEN_OUT, int root), (EVEN(in), EVEN(out), root), root,
@@ -349,8 +353,8 @@ COLLECTIVE_CALLS(Scatter, Iscatter, (EVEN_IN, EVEN_OUT, int root), (EVEN(in), EV
 COLLECTIVE_CALLS(Scatterv, Iscatterv, (VARIED_IN, MPI_Datatype in_type, EVEN_OUT, int root),
                  (VARIED(in), EVEN(out), root), root, AT_ROOT(total(group, in_counts, in_type)))
 COLLECTIVE_CALLS(Allgather, Iallgather, (EVEN_IN, EVEN_OUT), (EVEN(in), EVEN(out)), NO_ROOT, EVEN_SHARE)
-COLLECTIVE_CALLS(Allgatherv, Iallgatherv, (EVEN_IN, VARIED_OUT, MPI_Datatype out_type), (EVEN(in), VARIED(out)),
-                 NO_ROOT, VARIED_SHARE)
+COLLECTIVE_CALLS(Allgatherv, Iallgatherv, (EVEN_IN, VARIED_OUT, MPI_Datatype out_type),
+                 (EVEN(in), VARIED(out)), NO_ROOT, VARIED_SHARE)
 COLLECTIVE_CALLS(Alltoall, Ialltoall, (EVEN_IN, EVEN_OUT), (EVEN(in), EVEN(out)), NO_ROOT,
                  EVEN_SHARE * group->size)
 COLLECTIVE_CALLS(Alltoallv, Ialltoallv, (VARIED_IN, MPI_Datatype in_type, VARIED_OUT, MPI_Datatype out_type),

@@ -105,11 +105,12 @@ static rgma_trace_id add(const char *text, const char *format)
 {
     static bool has_warned;
     size_t size = strlen(text) + strlen(format) + 2;
-    struct name *name = NULL;
-    if (name_count == MOST_NAMES || size > NAMES_BYTES - names_size || !(name = calloc(1, sizeof *name + size))) {
+    bool fits = name_count < MOST_NAMES && size <= NAMES_BYTES - names_size;
+    struct name *name = fits ? calloc(1, sizeof *name + size) : NULL;
+    if (!name) {
         if (!has_warned)
-            rgma_trace_warn("There is no room for the name %.80s, so its events have none. A process may have "
-                            "%d names, of %d bytes in all.", text, MOST_NAMES, NAMES_BYTES);
+            rgma_trace_warn("There is no room for the name %.80s, so its events have none. A process may "
+                            "have %d names, of %d bytes in all.", text, MOST_NAMES, NAMES_BYTES);
         has_warned = true;
         return 0;
     }
@@ -185,7 +186,7 @@ void rgma_trace_emit(int event, ...)
 {
     if (!rgma_trace_is_on())
         return;
-    const struct name *name = names[(rgma_trace_id)event];
+    const struct name *name = event > 0 && event <= MOST_NAMES ? names[event] : NULL;
     char packed[MOST_PACKED], *end = packed;
     packed[0] = 0;
     int64_t integer = 0;
@@ -197,11 +198,12 @@ void rgma_trace_emit(int event, ...)
             const char *text = va_arg(arguments, const char *);
             text = text ? text : "(null)";
             int64_t most = parameter->precision == PRECISION_IS_PASSED ? integer : parameter->precision;
-            uint16_t length = (uint16_t)strnlen(text, most < 0 || most > MOST_TEXT ? MOST_TEXT : (size_t)most);
+            most = most < 0 || most > MOST_TEXT ? MOST_TEXT : most;
+            uint16_t length = (uint16_t)strnlen(text, (size_t)most);
             end = mempcpy(pack(end, 's', &length, sizeof length), text, length);
         } else if (parameter->type == DOUBLE || parameter->type == LONG_DOUBLE) {
-            double real =
-                parameter->type == DOUBLE ? va_arg(arguments, double) : (double)va_arg(arguments, long double);
+            double real = parameter->type == DOUBLE ? va_arg(arguments, double)
+                                                    : (double)va_arg(arguments, long double);
             end = pack(end, 'f', &real, sizeof real);
         } else {
             integer = next_integer(parameter, &arguments);

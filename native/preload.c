@@ -40,6 +40,12 @@ void *find_real(const char *symbol, const void *caller)
     return is_within(library_around((void *)find_real), found) ? NULL : found;
 }
 
+/* AddressSanitizer would refuse to run a program that has a library preloaded before its own. */
+EXPORTED const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
+
 _Noreturn void die_without(const char *symbol)
 {
     rgma_trace_warn("The program calls %s, but none of its libraries defines it.", symbol);

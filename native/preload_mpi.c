@@ -114,6 +114,8 @@ static inline function route(enum call call, bool is_profiled_name, const void *
         return result;                                                      \
     }
 
-#define X(name, arity) DEFINE(MPI_##name, CALL_##name, arity, false) DEFINE(PMPI_##name, CALL_##name, arity, true)
+#define X(name, arity)                            \
+    DEFINE(MPI_##name, CALL_##name, arity, false) \
+    DEFINE(PMPI_##name, CALL_##name, arity, true)
 WRAPPED_CALLS(X)
 TIMED_CALLS(X)

@@ -1,9 +1,11 @@
 /* Records what PVM 3 calls do. A task's rank is its task id, and a communicator is a message context.
  *
  * PVM has one implementation, whose arguments are plain ints and pointers, so this needs no header.
- * Its libraries call their own functions, for messages of their own, and those are not recorded.
+ * Its libraries and its group server send messages of their own, which are not recorded.
  */
 #define _GNU_SOURCE
+#include <errno.h>
+#include <string.h>
 #include <sys/time.h>
 
 #include "preload.h"
@@ -48,11 +50,13 @@ static void *required(void **found, const char *symbol)
 static bool is_pvm_itself(void)
 {
     static struct span core, groups;
+    static bool is_group_server;
     if (!core.size) {
+        is_group_server = !strcmp(program_invocation_short_name, "pvmgs");
         core = library_around(find_real("pvm_mytid", caller));
         groups = library_around(find_real("pvm_joingroup", caller));
     }
-    return open_call || is_within(core, caller) || is_within(groups, caller);
+    return is_group_server || open_call || is_within(core, caller) || is_within(groups, caller);
 }
 
 static struct envelope posted(int tid, int tag)
@@ -191,7 +195,9 @@ int pvm_trecv(int tid, int tag, struct timeval *timeout)
 int pvm_precv(int tid, int tag, void *data, int count, int type, int *from, int *sent_tag, int *bytes)
 {
     ENTER_CALL(pvm_precv, tid, tag, tid, tag, data, count, type, from, sent_tag, bytes);
-    from = from ? from : &(int){0}, sent_tag = sent_tag ? sent_tag : &(int){0}, bytes = bytes ? bytes : &(int){0};
+    from = from ? from : &(int){0};
+    sent_tag = sent_tag ? sent_tag : &(int){0};
+    bytes = bytes ? bytes : &(int){0};
     int result = real(tid, tag, data, count, type, from, sent_tag, bytes);
     if (result >= 0) {
         envelope.peer = *from, envelope.tag = *sent_tag, envelope.bytes = *bytes;

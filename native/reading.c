@@ -8,7 +8,7 @@ void rgma_trace_read_clocks(struct clocks *clocks)
     uint64_t shortest = UINT64_MAX;
     for (int try = 0; try < 4; try++) {
         uint64_t before = cycles();
-        uint64_t wall = nanoseconds(CLOCK_REALTIME), steady = nanoseconds(CLOCK_MONOTONIC);
+        uint64_t wall = nanoseconds(CLOCK_REALTIME), steady = nanoseconds(CLOCK_BOOTTIME);
         uint64_t span = cycles() - before;
         if (span <= shortest) {
             shortest = span;

@@ -15,6 +15,7 @@ from rgma.trace.events import SCHEMA
 from rgma.trace.reader import Reader
 
 PROGRAMS = Path(__file__).parent / "trace" / "programs"
+FIXED_ADDRESSES = ["setarch", "--addr-no-randomize"]  # Older sanitizers fail on newer kernels' random ones.
 
 # The k-th send of a channel meets the k-th receive that was posted for it.
 MESSAGES = """
@@ -52,7 +53,9 @@ def sanitized_library(folder, *flags):
     sources = [path for path in library.folder().glob("*.c") if not path.name.startswith("mpi_")]
     output = f"{folder}/libsanitized.so"
     strict = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-Wno-tsan", "-fno-sanitize-recover=all"]
-    subprocess.run(["cc", "-O1", "-g", "-shared", "-fPIC", *strict, *flags, *sources, "-o", output], check=True)
+    subprocess.run(
+        ["cc", "-O1", "-g", "-shared", "-fPIC", *strict, *flags, *sources, "-o", output], check=True
+    )
     return output
 
 

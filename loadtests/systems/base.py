@@ -57,6 +57,22 @@ class System(ABC):
         return f"SELECT * FROM {self.latest} WHERE host = '{host}'"
 
 
+class Tool(System):
+    """A system that keeps no table."""
+
+    def create(self) -> None:
+        pass
+
+    def bulk(self, stream: bytes) -> None:
+        raise NotImplementedError
+
+    def merge(self) -> None:
+        raise NotImplementedError
+
+    def query(self, sql: str) -> pa.Table:
+        raise NotImplementedError
+
+
 class Throughput(NamedTuple):
     requests: int
     per_second: float

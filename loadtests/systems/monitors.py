@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from urllib.request import urlopen
 
-import pyarrow as pa
-
 from loadtests.processes import LOOPBACK, cpu_seconds, find_program, free_port, run, serving
-from loadtests.systems.base import System
+from loadtests.systems.base import Tool
 from loadtests.systems.node import Node
 
 # Those that read what our sensors do.
@@ -26,9 +24,7 @@ class Site(Node):
         return worker
 
 
-class NodeExporter(System):
-    """It keeps no table."""
-
+class NodeExporter(Tool):
     name = "node exporter"
 
     @classmethod
@@ -53,18 +49,6 @@ class NodeExporter(System):
         with suppress(OSError):
             return b"node_load1" in self.scrape()
         return False
-
-    def create(self) -> None:
-        pass
-
-    def merge(self) -> None:
-        pass
-
-    def bulk(self, stream: bytes) -> None:
-        raise NotImplementedError
-
-    def query(self, sql: str) -> pa.Table:
-        raise NotImplementedError
 
 
 def _exporter() -> str:

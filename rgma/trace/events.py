@@ -4,7 +4,7 @@ Arrays are built from buffers, as `pa.array` would first import pandas.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ KINDS = (
 EVENT = KINDS.index("event")
 MOST_ROWS = 1 << 16  # In one record batch: few enough to be decoded within the processor's cache.
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
+_TEXT = pa.dictionary(pa.uint16(), pa.string())
 SCHEMA = pa.schema(
     {
         "pid": pa.int32(),
@@ -60,6 +60,17 @@ def numbers(column: str, values: Array, present: Array | None = None) -> pa.Arra
 def constant(column: str, value: float | None, rows: int) -> pa.Array:
     if value is None:
         return _nulls(column).slice(0, rows)
+    if rows > MOST_ROWS // 8:
+        return _long_constant(column, value).slice(0, rows)
+    return _filled(column, value, rows)
+
+
+@lru_cache(32)
+def _long_constant(column: str, value: float) -> pa.Array:
+    return _filled(column, value, MOST_ROWS)
+
+
+def _filled(column: str, value: float, rows: int) -> pa.Array:
     dtype = np.float64 if column == "value" else f"i{_TYPES[column].byte_width}"
     return numbers(column, np.full(rows, value, dtype))
 
@@ -79,10 +90,13 @@ def _offsets(sizes: Array) -> Array:
 
 
 def texts(dictionary: pa.Array, codes: Array, present: Array | None = None) -> pa.Array:
-    """The codes are signed, and within the dictionary."""
+    """The codes are within the dictionary."""
     if len(dictionary) > max(256, len(codes)):  # A few events should not carry thousands of names.
         used, places = np.unique(codes, return_inverse=True)
-        dictionary, codes = dictionary.take(_over(pa.int32(), len(used), None, used)), places.astype(np.int32)
+        dictionary, codes = (
+            dictionary.take(_over(pa.uint16(), len(used), None, used)),
+            places.astype(np.uint16),
+        )
     indices = _over(pa.from_numpy_dtype(codes.dtype), len(codes), present, codes)
     return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
 
@@ -99,16 +113,16 @@ def _nulls(column: str) -> pa.Array:
     return pa.nulls(MOST_ROWS, _TYPES[column])
 
 
-def assemble(rows: int, columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
-    """Columns that are not given are NULL."""
-    arrays = [columns[name] if name in columns else constant(name, None, rows) for name in _TYPES]
+def assemble(columns: Mapping[str, pa.Array], constants: Mapping[str, float | None]) -> pa.RecordBatch:
+    """A column that is in neither is NULL."""
+    rows = len(columns["kind"])
+    arrays = [columns[n] if n in columns else constant(n, constants.get(n), rows) for n in _TYPES]
     return pa.RecordBatch.from_arrays(arrays, schema=SCHEMA)
 
 
 def one_row(kind: str, name: str | None, **values: float | None) -> pa.RecordBatch:
-    columns = {column: constant(column, value, 1) for column, value in values.items()}
-    columns["kind"] = kinds(np.array([KINDS.index(kind)], np.int8))
+    columns = {"kind": kinds(np.array([KINDS.index(kind)], np.int8))}
     if name is not None:
-        text = name.encode(errors="replace")
-        columns["name"] = texts(strings(text, [len(text)]), np.zeros(1, np.int32))
-    return assemble(1, columns)
+        text = name.encode()
+        columns["name"] = texts(strings(text, [len(text)]), np.zeros(1, np.uint16))
+    return assemble(columns, values)

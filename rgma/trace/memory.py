@@ -70,5 +70,6 @@ class Memory:
         count, reported = self[LossWord.COUNT], self[LossWord.REPORTED]
         if not 0 <= reported <= count:
             raise Damaged(f"its count of lost events went from {reported} to {count}")
-        self[LossWord.REPORTED] = count
+        if count > reported:
+            self[LossWord.REPORTED] = count
         return count - reported

@@ -16,7 +16,7 @@ class Dictionary:
     def __init__(self) -> None:
         self._places: dict[bytes, int] = {}
         self._data = bytearray()
-        self._sizes, self._codes = array("i"), array("i")
+        self._sizes, self._codes = array("i"), array("H")
         self.extend([b""])
 
     def __len__(self) -> int:
@@ -36,7 +36,7 @@ class Dictionary:
         if (highest := int(ids.max())) >= len(self):
             raise Damaged(f"an event has the name {highest}, which was never declared")
         is_one_to_one = len(self._places) == len(self)
-        codes = ids.astype(np.int32) if is_one_to_one else np.array(self._codes, np.int32).take(ids)
+        codes = ids if is_one_to_one else np.array(self._codes, np.uint16).take(ids)
         return events.texts(self._texts, codes, ids != 0)
 
 

@@ -94,7 +94,7 @@ class Tracee:
             self._page[ProcessWord.ON] = 0
         for ring in tuple(self.rings):
             for columns in ring.take(clock_offset):
-                yield self._keep(columns)
+                yield self._keep(columns, ring.thread)
             self._note_losses(ring.memory, ring.thread)
         self._note_losses(self._page, None)
         if mode is not self._mode or time.monotonic() > self._summary_due:
@@ -121,18 +121,16 @@ class Tracee:
         table = pa.Table.from_batches(rows, events.SCHEMA).unify_dictionaries()
         return table.combine_chunks() if len(table) < len(rows) * 4096 else table
 
-    def _keep(self, columns: dict[str, pa.Array]) -> int:
-        count = len(columns["time"])
-        size = count * _ROW_BYTES + (columns["arguments"].nbytes if "arguments" in columns else 0)
-        identity = {name: events.constant(name, value, count) for name, value in self._identity().items()}
-        batch = events.assemble(count, columns | identity)
+    def _keep(self, columns: dict[str, pa.Array], thread: int) -> int:
+        constants = self._identity() | {"thread": thread}
         if self._mode is Mode.SUMMARIES:
-            self._summary.add(batch)
+            self._summary.add(columns, constants)
             if len(self._summary) > events.MOST_ROWS:
                 self._rows += self._summary.take()
         elif self._is_wanted:
-            self._rows.append(batch)
-        return size
+            self._rows.append(events.assemble(columns, constants))
+        argument_bytes: int = columns["arguments"].nbytes if "arguments" in columns else 0
+        return len(columns["kind"]) * _ROW_BYTES + argument_bytes
 
     def _switch(self, mode: Mode) -> None:
         if mode is Mode.OFF:

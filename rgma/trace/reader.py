@@ -9,7 +9,7 @@ Rings are drained only while the caller asks for more, so a slow caller slows th
 more memory. A writer with a full ring waits for as long as the reader's pulse goes on. That comes from a
 thread of its own, and stops when the caller has been away for longer than `patience`.
 
-All rings are swept every few milliseconds, which keeps rare events prompt. A ring that is filling says
+All rings are swept forty times a second, which keeps rare events prompt. A ring that is filling says
 so, and is drained at once, into the batch that the next sweep hands out.
 """
 
@@ -139,9 +139,9 @@ class Reader:
     def close(self) -> None:
         """Living processes go on to the next reader. To lose nothing, `stop` and finish iterating first."""
         self._closed.set()
-        self._has_tracees.set()
         self.stop()
         with self._turn:
+            self._has_tracees.set()  # So that the pulse's thread sees that we are closed.
             self._is_done = True
             for tracee in self._tracees:
                 tracee.leave()
@@ -186,7 +186,9 @@ class Reader:
             self._is_done = self._has_swept_last and not self._work
             self._hand_out()
             spent = 0 if self._was_busy else time.thread_time() - began
-            self._next_sweep = time.monotonic() + max(_SWEEP_SECONDS, spent / _SWEEPS_SHARE)
+            self._next_sweep = time.monotonic() + min(
+                max(_SWEEP_SECONDS, spent / _SWEEPS_SHARE), _IDLE_SECONDS
+            )
 
     def _schedule(self, tracee: Tracee) -> None:
         if tracee not in self._work and not tracee.process.has_ended:
@@ -218,7 +220,7 @@ class Reader:
                 self._ring_counts[tracee.process.uid] -= len(tracee.rings)
         for line in [line for line in self._lines.values() if line.process.has_ended]:
             self._hang_up(line)
-        if not self._tracees and not self._closed.is_set():
+        if not self._tracees:
             self._has_tracees.clear()
 
     def _give_up(self, tracee: Tracee, error: Exception) -> None:

@@ -73,7 +73,6 @@ class Ring:
     def _decode(self, raw: dict[str, Array], clock_offset: int) -> dict[str, pa.Array]:
         names = self._declarations.names
         columns = {
-            "thread": events.constant("thread", self.thread, len(raw["kind"])),
             "time": events.numbers("time", self._times(raw["ticks"], clock_offset)),
             "kind": events.kinds(raw["kind"]),
             "name": names.column(raw["name"]),

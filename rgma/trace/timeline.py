@@ -1,15 +1,16 @@
 """Turns a host's ticks into nanoseconds on the wall clock.
 
-The cycle counter is read together with the wall clock whenever an event is newer than the last such
-reading, and events are placed between the readings on either side. So no error builds up, the clock's
-adjustments are followed, and all processes share one mapping: no message arrives before it was sent.
+The mapping is a line through knots. Whenever the cycle counter has passed the last knot, it is read
+together with the wall clock, and a knot is put a little ahead of that reading. So no error builds up, the
+clock's adjustments are followed, and no tick ever changes its time: all processes share the mapping, and
+no message arrives before it was sent.
 
 A time namespace shifts neither clock. The steady clock, which it does shift, gives only the rate.
 """
 
 import ctypes
 import time
-from bisect import bisect_right
+from bisect import bisect_left
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,9 @@ from rgma.trace.library import load
 Integers = NDArray[np.int64]
 
 _CALIBRATION_SECONDS = 0.002
-_MOST_READINGS = 4096
+_AHEAD_NS = 20_000_000
+_MOST_KNOTS = 1024
+_MOST_SKEW = 2**20  # Cycles, between cores.
 _LONGEST = 2**59  # Ticks. Years, and far from overflowing.
 
 
@@ -35,46 +38,59 @@ class SystemTimeline:
 
 class CycleTimeline:
     def __init__(self) -> None:
-        self._first = _read_clocks()
-        self._cycles, self._walls = [self._first[0]], [self._first[1]]
-        self._rate = 1.0  # Nanoseconds a cycle.
-        time.sleep(_CALIBRATION_SECONDS)
-        self._add_reading()
+        self._restart()
 
-    def _add_reading(self) -> None:
+    def _restart(self) -> None:
+        self._first = cycles, wall, _ = _read_clocks()
+        time.sleep(_CALIBRATION_SECONDS)
+        self._now, self._knots, self._walls = cycles, [cycles], [wall]
+        self._extend()
+
+    def _extend(self) -> None:
         cycles, wall, steady = _read_clocks()
-        if cycles <= self._cycles[-1]:  # The counter was reset, as by a suspended host.
-            self._first, self._cycles, self._walls = (cycles, wall, steady), [], []
-        else:
-            self._rate = (steady - self._first[2]) / (cycles - self._first[0])
-        self._cycles.append(cycles)
-        self._walls.append(wall)
-        if len(self._cycles) > _MOST_READINGS:
-            for readings in (self._cycles, self._walls):
-                del readings[1 : _MOST_READINGS // 2 : 2]
+        if cycles < self._now - _MOST_SKEW:  # It was reset, as by a suspend.
+            return self._restart()
+        self._now = cycles
+        self._rate = (steady - self._first[2]) / (cycles - self._first[0])  # Nanoseconds a cycle.
+        if cycles > self._knots[-1]:
+            ahead = min(cycles - self._first[0], round(_AHEAD_NS / self._rate))
+            self._knots.append(cycles + ahead)
+            self._walls.append(wall + round(ahead * self._rate))
+        if len(self._knots) > _MOST_KNOTS:
+            for values in (self._knots, self._walls):
+                del values[1 : _MOST_KNOTS // 2 : 2]
 
     def times(self, ticks: Integers) -> Integers:
-        """For a thread's ticks, in order. Any out of order are clamped to the readings around the ends."""
-        if not self._cycles[0] <= ticks[-1] <= self._cycles[-1]:
-            self._add_reading()
-        earliest = max(0, int(ticks[0]))
-        start = max(0, bisect_right(self._cycles, earliest) - 1)
-        cycles, walls = self._cycles[start:], self._walls[start:]
-        if earliest < cycles[0]:  # From before this reader began.
-            walls.insert(0, walls[0] - round((cycles[0] - earliest) * self._rate))
-            cycles.insert(0, earliest)
-        # Counted from the last reading, as a double cannot hold a date to the nanosecond.
-        known = np.subtract(cycles, cycles[-1]), np.subtract(walls, walls[-1])
-        times: Integers = np.interp(ticks - cycles[-1], *known).astype(np.int64)
-        times += walls[-1]
+        """For a thread's ticks, in order. Any others give times that are wrong, but do no harm."""
+        self._extend()
+        times = ticks.clip(0, self._now)
+        knots, walls = self._knots, self._walls
+        at, after = 0, -1
+        while at < len(times):
+            after = bisect_left(knots, int(times[at]), after + 1, len(knots) - 1)
+            is_last = after == len(knots) - 1
+            end = len(times) if is_last else at + int(times[at:].searchsorted(knots[after], "right"))
+            slope = self._rate  # For what was written before this reader began.
+            if after:
+                slope = (walls[after] - walls[after - 1]) / (knots[after] - knots[after - 1])
+            part = times[at:end]
+            part -= knots[after]  # A double cannot hold a date to the nanosecond.
+            _scale(part, slope)
+            part += walls[after]
+            at = end
         return times
 
     def durations(self, ticks: Integers) -> Integers:
-        durations: Integers = (ticks.clip(0, _LONGEST) * self._rate).astype(np.int64)
-        return durations
+        return _scale(ticks.clip(0, _LONGEST), self._rate)
 
 
 Timeline = SystemTimeline | CycleTimeline
+
+
+def _scale(values: Integers, factor: float) -> Integers:
+    with np.errstate(invalid="ignore"):
+        np.multiply(values, factor, out=values, casting="unsafe")
+    return values
 
 
 def _read_clocks() -> tuple[int, int, int]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from tracing import OPEN_CALLS, build, eventually, run, sanitized_library, tracing
+from tracing import FIXED_ADDRESSES, OPEN_CALLS, build, eventually, run, sanitized_library, tracing
 
 from rgma import PermanentError
 from rgma.trace import mpi as wrapping
@@ -28,6 +28,9 @@ SETTINGS = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "PVM_ALLOW_ROOT": "1",
+    # MPI and PVM themselves leak, and synchronise in ways that a sanitizer cannot see.
+    "ASAN_OPTIONS": "detect_leaks=0",
+    "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:ignore_interceptors_accesses=1:detect_deadlocks=0",
 }
 
 
@@ -47,7 +50,10 @@ def isolated(*command):
 def job(command, **settings):
     with TemporaryDirectory() as folder, tracing(f"{folder}/socket", patience=30) as trace:
         own = os.environ | SETTINGS | {"TMPDIR": folder, "PVM_TMP": folder} | settings
-        yield trace, traced_environment(trace.reader.address, list(map(str, command)), own, forward=list(SETTINGS))
+        yield (
+            trace,
+            traced_environment(trace.reader.address, list(map(str, command)), own, forward=list(SETTINGS)),
+        )
 
 
 def traced_job(*command, **settings):
@@ -70,7 +76,9 @@ class Mpi:
 def mpi(request, tmp_path_factory):
     need(f"mpicc.{request.param}", "unshare", "ip")
     program = tmp_path_factory.mktemp("mpi") / "messages"
-    return Mpi(request.param, build("messages.c", program, "-w", "-pthread", compiler=f"mpicc.{request.param}"))
+    return Mpi(
+        request.param, build("messages.c", program, "-w", "-pthread", compiler=f"mpicc.{request.param}")
+    )
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +117,12 @@ def test_each_call_is_one_region_and_mpis_own_calls_are_none(everything):
     assert everything.count("kind = 'enter'") == everything.count("kind = 'exit' AND duration >= 0")
     assert everything.count("kind = 'enter' AND depth > 0") == 0
     assert everything.count("kind = 'enter' AND name IN ('MPI_Init_thread', 'MPI_File_write_at_all')") == 8
-    assert everything.sql("SELECT rank FROM events WHERE kind = 'start' ORDER BY 1") == [(0,), (1,), (2,), (3,)]
+    assert everything.sql("SELECT rank FROM events WHERE kind = 'start' ORDER BY 1") == [
+        (0,),
+        (1,),
+        (2,),
+        (3,),
+    ]
 
 
 def test_collectives_have_their_root_and_each_ranks_share(everything):
@@ -129,7 +142,9 @@ def test_collectives_have_their_root_and_each_ranks_share(everything):
 
 def test_threads_may_call_mpi_at_once(mpi):
     trace = traced_job(*mpi.launcher(2), mpi.program, "threads")
-    assert trace.sql("SELECT count(*), count_if(sent = received), count(DISTINCT thread) FROM messages") == [(80, 80, 2)]
+    assert trace.sql("SELECT count(*), count_if(sent = received), count(DISTINCT thread) FROM messages") == [
+        (80, 80, 2)
+    ]
 
 
 def test_a_deadlock_shows_each_ranks_open_call(mpi):
@@ -153,7 +168,9 @@ def test_a_late_sender_can_be_found_in_sql(mpi):
 @pytest.mark.parametrize("binding", [77, 90, 2008])
 def test_fortran_is_traced_once(mpi, binding, tmp_path):
     need(f"mpif90.{mpi.name}", "gfortran")
-    program = build("messages.F90", tmp_path / "f", f"-DBINDING={binding}", "-w", compiler=f"mpif90.{mpi.name}")
+    program = build(
+        "messages.F90", tmp_path / "f", f"-DBINDING={binding}", "-w", compiler=f"mpif90.{mpi.name}"
+    )
     trace = traced_job(*mpi.launcher(2), program)
     assert sorted(trace.sql("SELECT sender, receiver, tag, sent, received FROM messages")) == [
         *[(0, 1, 1, 40, 40)] * 5,
@@ -162,7 +179,10 @@ def test_fortran_is_traced_once(mpi, binding, tmp_path):
     once = ["Init", "Comm_split", "Wait", "Allreduce", "Barrier", "Finalize"]
     assert dict(trace.sql("SELECT name[5:], count(*) FROM events WHERE kind = 'enter' GROUP BY 1")) == {
         **dict.fromkeys(once, 2),
-        **{"Send": 5, "Recv": 5, "Isend": 1, "Irecv": 1},
+        "Send": 5,
+        "Recv": 5,
+        "Isend": 1,
+        "Irecv": 1,
     }
 
 
@@ -191,22 +211,41 @@ def test_ranks_on_other_hosts_are_traced(mpi, tmp_path):
     ssh.chmod(0o755)
     options = {
         "mpich": ["-launcher", "ssh", "-launcher-exec", ssh, "-localhost", "127.0.0.1", "-hosts", "one,two"],
-        "openmpi": ["--mca", "plm_rsh_agent", ssh, "--mca", "btl", "self,tcp", "-x", "HOME", "--host", "one,two"],
+        "openmpi": [
+            "--mca",
+            "plm_rsh_agent",
+            ssh,
+            "--mca",
+            "btl",
+            "self,tcp",
+            "-x",
+            "HOME",
+            "--host",
+            "one,two",
+        ],
     }
     trace = traced_job(*mpi.launcher(2), *options[mpi.name], mpi.program, "late")
     assert trace.sql("SELECT count(*), count_if(sent = received) FROM messages") == [(6, 6)]
 
 
-def test_the_wrappers_are_clean_under_sanitizers(mpi, tmp_path):
-    flags = "-fsanitize=address,undefined"
-    compiler = tmp_path / "mpicc"
+def sanitized_job(mpi, folder, sanitizers, ranks, scene):
+    flags = f"-fsanitize={sanitizers}"
+    compiler = folder / "mpicc"
     compiler.write_text(f'#!/bin/sh\nexec mpicc.{mpi.name} {flags} -fno-sanitize-recover=all "$@"\n')
     compiler.chmod(0o755)
-    program = build("messages.c", tmp_path / "messages", "-w", compiler=compiler)
-    preloaded = f"LD_PRELOAD={sanitized_library(tmp_path, flags)}"
-    options = "verify_asan_link_order=0:detect_leaks=0"  # MPI itself leaks.
-    command = [*mpi.launcher(4), "env", preloaded, program, tmp_path / "output"]
-    assert_known_messages(traced_job(*command, MPICC=str(compiler), ASAN_OPTIONS=options))
+    program = build("messages.c", folder / "messages", "-w", compiler=compiler)
+    preloaded = f"LD_PRELOAD={sanitized_library(folder, flags)}"
+    command = [*mpi.launcher(ranks), *FIXED_ADDRESSES, "env", preloaded, program, scene]
+    return traced_job(*command, MPICC=str(compiler))
+
+
+def test_the_wrappers_are_clean_under_sanitizers(mpi, tmp_path):
+    assert_known_messages(sanitized_job(mpi, tmp_path, "address,undefined", 4, tmp_path / "output"))
+
+
+@pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
+def test_the_wrappers_have_no_races(mpi, tmp_path):
+    assert sanitized_job(mpi, tmp_path, "thread", 2, "threads").count("kind = 'receive'") == 80
 
 
 def test_wrappers_are_compiled_once_even_in_a_race_and_kept_private(tmp_path, monkeypatch):
@@ -232,13 +271,13 @@ def test_pvm_tasks_are_traced_as_they_are_spawned(tmp_path, sanitizers):
     preloaded = f"LD_PRELOAD={sanitized_library(tmp_path, sanitizers)}" if sanitizers else ""
     (tmp_path / "hosts").write_text(f"localhost ep={Path(shutil.which('pvmgs')).parent}\n")
     daemon = f"env -u LD_PRELOAD -u RGMA_TRACE_SOCKET pvmd -nlocalhost {tmp_path}/hosts >/dev/null &"
-    script = f'{daemon} until [ -s "$PVM_TMP"/pvmd.$(id -u) ]; do sleep 0.05; done; {preloaded} {program} {program}'
-    options = "verify_asan_link_order=0:detect_leaks=0"
-    trace = traced_job("sh", "-c", f"{script} && sleep 0.5", ASAN_OPTIONS=options)
+    ready = 'until [ -s "$PVM_TMP"/pvmd.$(id -u) ]; do sleep 0.05; done'
+    script = f"{daemon} {ready}; {preloaded} {program} {program}"
+    trace = traced_job("sh", "-c", script)
     [(master,)] = trace.sql("SELECT rank FROM events WHERE kind = 'enter' AND name = 'pvm_spawn'")
     assert trace.sql(
-        f"SELECT sent_by, received_by, sender = {master}, tag, sent, received, count(*), count(DISTINCT receiver) "
-        "FROM messages GROUP BY ALL ORDER BY tag"
+        f"SELECT sent_by, received_by, sender = {master}, tag, sent, received, count(*), "
+        "count(DISTINCT receiver) FROM messages GROUP BY ALL ORDER BY tag"
     ) == [
         ("pvm_send", "pvm_recv", True, 1, 12, 12, 10, 2),
         ("pvm_mcast", "pvm_trecv", True, 2, 12, 12, 2, 2),

@@ -6,7 +6,7 @@ import time
 from tempfile import TemporaryDirectory
 
 import pytest
-from tracing import build, environment, run, sanitized_library, traced, tracing
+from tracing import FIXED_ADDRESSES, build, environment, run, sanitized_library, traced, tracing
 
 from rgma.trace import library
 from rgma.trace.reader import Mode
@@ -25,11 +25,10 @@ def built(folder, *flags):
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_the_library_is_clean(tmp_path, sanitizers):
     scenes = built(tmp_path, f"-fsanitize={sanitizers}")
-    fixed_addresses = ["setarch", "--addr-no-randomize"]  # Older sanitizers fail on newer kernels' random ones.
     for scene in SCENES.split():
-        trace = traced(*fixed_addresses, scenes, scene, 5000, RING=2048)
+        trace = traced(*FIXED_ADDRESSES, scenes, scene, 5000, RING=2048)
         assert "Sanitizer" not in trace.done.stderr and len(trace.events) > 5, scene
-    run([*fixed_addresses, scenes, "threads", 5000], environment(str(tmp_path / "nobody"), RING=2048))
+    run([*FIXED_ADDRESSES, scenes, "threads", 5000], environment(str(tmp_path / "nobody"), RING=2048))
 
 
 @as_root
@@ -37,7 +36,9 @@ def test_the_library_is_clean(tmp_path, sanitizers):
 def test_a_time_namespace_does_not_shift_events(tmp_path, clock):
     scenes, before = built(tmp_path), time.time_ns()
     trace = traced("unshare", "--time", "--monotonic=86400", "--boottime=9999", scenes, "clocks", CLOCK=clock)
-    [(first, last, count)] = trace.sql("SELECT epoch_ns(min(time)), epoch_ns(max(time)), count(*) FROM events")
+    [(first, last, count)] = trace.sql(
+        "SELECT epoch_ns(min(time)), epoch_ns(max(time)), count(*) FROM events"
+    )
     assert before < first < last < time.time_ns() and count == 14
 
 

@@ -138,8 +138,8 @@ def test_exits_out_of_turn_and_deep_recursion_keep_the_stack_right(scenes):
 
 def test_names_past_the_limit_are_null_with_one_warning(scenes):
     trace = traced(scenes, "names", 66_000)
-    assert trace.count("name = 'n' || value::INTEGER") == 65_534
-    assert trace.count("kind = 'counter' AND name IS NULL") == 66_000 - 65_534
+    assert trace.count("name = 'n' || value::INTEGER") == 64_999
+    assert trace.count("kind = 'counter' AND name IS NULL") == 66_000 - 64_999
     assert len(trace.done.stderr.splitlines()) == 1
 
 

@@ -1,6 +1,7 @@
 """The Python binding, and the manual's examples."""
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -81,13 +82,16 @@ def test_any_format_and_arguments_give_a_bounded_message(format, packed):
     assert len(trace.message(format, packed)) <= 1500 * len(format)
 
 
-def test_the_manuals_programs_are_traced(tmp_path):
+def test_the_manuals_programs_are_traced(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPICC", "false")  # Compiling wrappers is for the cluster's tests.
     (tmp_path / "solver.c").write_text(examples("c")[0])
     solver = build(tmp_path / "solver.c", tmp_path / "solver", "-Wall", "-Werror", *library_flags())
     for command in ([solver], [sys.executable, "-c", examples("python")[0]]):
         found = traced(*command)
         assert found.count("kind = 'exit' AND name = 'solve'") == found.count("kind = 'event'") == 3
         assert [row[:2] for row in found.sql(examples("sql")[0])] == [("solve", 3)]
+    read = subprocess.check_output([sys.executable, "-c", examples("python")[1]], cwd=tmp_path, text=True)
+    assert read.count("'counter'") == 3
 
 
 def test_the_manual_has_each_column_and_kind():

@@ -1,7 +1,9 @@
 """The reader's side: absence, stalls, modes, restarts, and use from asyncio."""
 
 import asyncio
+import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -11,7 +13,7 @@ from tracing import OPEN_CALLS, Trace, environment, eventually, run, tracing
 from rgma import PermanentError
 from rgma.trace.reader import Mode, Reader
 
-# The limit is 100 ms. The rest allows for a busy machine; that there is one wait alone is exact.
+# The limit is 100 ms. The rest allows for a busy machine.
 LONGEST_WAIT = 400
 
 
@@ -28,7 +30,7 @@ def obedient(scenes, address, **settings):
 
         def calls(count):
             print(count, file=program.stdin, flush=True)
-            return int(program.stdout.readline().split()[0])
+            return int(program.stdout.readline())
 
         yield calls
 
@@ -64,6 +66,22 @@ def test_a_stalled_reader_holds_the_program_once_and_briefly(scenes):
         reader.stop()
         trace.read_all()
     assert_all_kept_or_counted(trace, 200_002)
+
+
+def test_a_stopped_reader_is_stalled_whatever_its_patience(scenes):
+    script = (
+        "from rgma.trace.reader import Reader\n"
+        "reader = Reader(patience=1000); print(reader.address, flush=True)\n"
+        "for batch in reader: print(flush=True)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as reader:
+        try:
+            with obedient(scenes, reader.stdout.readline().strip(), RING=2048) as calls:
+                reader.stdout.readline()
+                reader.send_signal(signal.SIGSTOP)
+                assert 80 <= calls(50_000) < LONGEST_WAIT
+        finally:
+            reader.kill()
 
 
 def test_a_slow_caller_loses_nothing_unless_the_program_never_waits(scenes):

@@ -99,7 +99,8 @@ static void communicators(void)
     MPI_Comm_idup(WORLD, &late, &request), MPI_Wait(&request, MPI_STATUS_IGNORE), pass_on(late, 33);
     MPI_Intercomm_create(half, 0, WORLD, 1 - rank % 2, 99, &inter), pass_on(inter, 34);
     MPI_Intercomm_merge(inter, rank % 2, &merged), pass_on(merged, 35);
-    MPI_Comm_group(WORLD, &everyone), MPI_Comm_create_group(WORLD, everyone, 0, &grouped), pass_on(grouped, 36);
+    MPI_Comm_group(WORLD, &everyone);
+    MPI_Comm_create_group(WORLD, everyone, 0, &grouped), pass_on(grouped, 36);
     pass_on(MPI_COMM_SELF, 37);
     MPI_Irecv(in, MANY, MPI_INT, MPI_ANY_SOURCE, 38, half, &request);
     MPI_Send(out, 38, MPI_INT, 1 - rank / 2, 38, half);
@@ -113,7 +114,8 @@ static void collectives(void)
     MPI_Request request;
     MPI_Bcast(in, 5, MPI_INT, 2, WORLD);
     MPI_Allreduce(MPI_IN_PLACE, in, 3, MPI_INT, MPI_MAX, WORLD);
-    MPI_Gather(rank == 1 ? MPI_IN_PLACE : out, 2, rank == 1 ? MPI_DATATYPE_NULL : MPI_INT, in, 2, MPI_INT, 1, WORLD);
+    MPI_Gather(rank == 1 ? MPI_IN_PLACE : out, 2, rank == 1 ? MPI_DATATYPE_NULL : MPI_INT,
+               in, 2, MPI_INT, 1, WORLD);
     MPI_Scatterv(out, rank ? NULL : counts, places, MPI_INT, in, rank + 1, MPI_INT, 0, WORLD);
     MPI_Alltoall(out, 2, MPI_INT, in, 2, MPI_INT, WORLD);
     MPI_Iallgatherv(out, rank + 1, MPI_INT, in, counts, places, MPI_INT, WORLD, &request);

@@ -57,9 +57,11 @@ static void every_call(void)
 static void formats(void)
 {
     BOTH("%d %i %u %+05d %-4d| %x %#X %o", -1, INT_MIN, UINT_MAX, 42, 7, 255u, 255u, 8u);
-    BOTH("%hhd %hu %ld %llu %zu %jd %c 100%%", 200, 70000, LONG_MIN, ULLONG_MAX, (size_t)3, (intmax_t)-4, 'x');
+    BOTH("%hhd %hu %ld %llu %zu %jd %c 100%%",
+         200, 70000, LONG_MIN, ULLONG_MAX, (size_t)3, (intmax_t)-4, 'x');
     BOTH("%f %.2e %10.3g %Lf %G", 1.5, 12345.678, 0.000012345, 2.25L, 1e100);
-    BOTH("%s|%8s|%.2s|%.*s|%*d|%p", "größe", "b", "cut", 3, ((char[]){'a', 'b', 'c'}), -5, 1, (void *)0xbeef);
+    BOTH("%s|%8s|%.2s|%.*s|%*d|%p",
+         "größe", "b", "cut", 3, ((char[]){'a', 'b', 'c'}), -5, 1, (void *)0xbeef);
     BOTH("%s", "%s %n '); DROP TABLE t; --");
     rgma_trace_emit(rgma_trace_event("bad", "%n"), NULL);
 }
@@ -81,17 +83,17 @@ static void counting(void)
         rgma_trace_count(work, (double)i);
 }
 
-/* Prints the longest that one call took, in milliseconds, and how many took over 50. */
+/* Prints the longest that one call took, in milliseconds. */
 static void timed(void)
 {
-    long long longest = 0, slow = 0;
+    long long longest = 0;
     for (long i = 0; i < number; i++) {
         long long start = now(CLOCK_MONOTONIC);
         calls(1);
         long long took = (now(CLOCK_MONOTONIC) - start) / 1000000;
-        longest = took > longest ? took : longest, slow += took > 50;
+        longest = took > longest ? took : longest;
     }
-    printf("%lld %lld\n", longest, slow);
+    printf("%lld\n", longest);
 }
 
 /* For each line of input, a number, plays `timed`. */
@@ -228,7 +230,7 @@ int main(int count, char **arguments)
     number = count > 2 ? atol(arguments[2]) : 0;
     work = rgma_trace_region("work");
 #define SCENE(name) if (!strcmp(arguments[1], #name)) return name(), 0;
-    SCENE(every_call) SCENE(formats) SCENE(texts) SCENE(counting) SCENE(timed) SCENE(obedient) SCENE(killed)
+    SCENE(every_call) SCENE(formats) SCENE(texts) SCENE(counting) SCENE(obedient) SCENE(killed)
     SCENE(threads) SCENE(forks) SCENE(execs) SCENE(no_memory) SCENE(closes) SCENE(signals) SCENE(unbalanced)
     SCENE(names) SCENE(clocks)
     return 2;

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from rgma.bulk.coerce import coerce_array
+from rgma.bulk.formulas import restored
 from rgma.bulk.lines import Block, blocks, malformed, on_line, skip_mark
 from rgma.model.errors import PermanentError, RgmaError, quoted
 from rgma.model.table import Column, Table
@@ -52,6 +53,7 @@ def _header(line: bytes, number: int, table: Table) -> tuple[str, list[Column | 
 
     delimiter = max(_DELIMITERS, key=merit)
     names = [name if name.lower() in table.by_name else name.strip() for name in readings[delimiter]]
+    names = restored(pa.array(names, pa.string())).to_pylist()
     if not any(names):
         raise malformed(number, "must name the columns")
     try:
@@ -169,7 +171,7 @@ def _end(pattern: re.Pattern[bytes], text: bytes) -> int:
 def _blank_as_null(texts: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
     """Some programs quote every cell. Where empty text is no value, `""` can only mean NULL."""
     if column.type.kind in TEXTS or column.type.kind is Kind.BLOB:
-        return texts
+        return restored(texts)
     sizes = pc.binary_length(texts)
     return pc.if_else(sizes.cast(pa.bool_()), texts, None) if pc.min(sizes).as_py() == 0 else texts
 

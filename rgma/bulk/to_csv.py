@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 from rgma.bulk.buffers import bytes_outside, contents
 from rgma.bulk.cells import TEXT, Escapes, Part, enclosed, is_numeric, join, texts
+from rgma.bulk.formulas import defused
 
 # A reader that guesses the delimiter could take a semicolon or a tab for one.
 _SPECIAL = '",;\t\r\n'
@@ -27,6 +28,7 @@ def csv_rows(batch: pa.RecordBatch, schema: pa.Schema) -> memoryview:
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
+    cells = defused(cells)
     if not bytes_outside(cells, _ORDINARY) and pc.min(pc.binary_length(cells)).as_py() != 0:
         return cells
     needs_quotes = pc.match_substring_regex(cells, f"^$|[{_SPECIAL}]")

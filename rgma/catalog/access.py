@@ -1,5 +1,6 @@
 """What one caller may do. Rules only grant, and nothing is allowed unless one does."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import NamedTuple
@@ -108,6 +109,14 @@ class Access:
         if archive and self.may(table := self.schema.by_id[archive.table_id], Action.DESCRIBE):
             return f" That is an archive: read history({table.name}), which has its rows."
         return suggestion(str(name), (str(known.name) for known in self.visible()))
+
+    def column_names(self, tables: Collection[str]) -> Iterator[str]:
+        """Of the visible tables and views, in any VDB, that have these lower-case names."""
+        for found in self.visible():
+            if found.name.table.lower() in tables:
+                yield from (
+                    (c.name for c in found.columns) if isinstance(found, Table) else dict(found.columns)
+                )
 
     def require_admin(self, what: str) -> None:
         if not self.principal.is_admin or self.principal.scopes is not None:

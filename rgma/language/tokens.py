@@ -7,8 +7,8 @@ from typing import NoReturn, TypeVar
 from sqlglot import Dialect, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from rgma.model.errors import PermanentError, quoted
-from rgma.model.table import DEFAULT_VDB, Name
+from rgma.model.errors import PermanentError, Span, quoted
+from rgma.model.table import DEFAULT_VDB, Name, suggestion
 
 DUCKDB = Dialect.get_or_raise("duckdb")
 MOST_NESTING = 64
@@ -19,6 +19,13 @@ _QUOTED = frozenset({TokenType.STRING, TokenType.IDENTIFIER, TokenType.BYTE_STRI
 _WORD = re.compile(r"[^\W\d][\w$]*")
 
 T = TypeVar("T")
+
+
+class UnexpectedTokenError(PermanentError):
+    """`token` is a place in `sql`, which need not be the text that the caller sent."""
+
+    sql = ""
+    token: Span | None = None
 
 
 class Tokens:
@@ -101,11 +108,18 @@ class Tokens:
 
     def fail(self, expected: str) -> NoReturn:
         if self.at_end:
-            raise PermanentError("syntax_error", f"Expected {expected}, but the statement ends.")
-        token = self.all[self.index]
-        raise PermanentError(
-            "syntax_error", f"Expected {expected}, but line {token.line} has {quoted(token.text)}."
-        )
+            end = self.all[-1].end + 1 if self.all else 0
+            found, span = "the statement ends.", Span(end, end)
+        else:
+            token = self.all[self.index]
+            hint = suggestion(token.text, set(re.findall("[A-Z]{3,}", expected)) - {token.text.upper()})
+            found, span = (
+                f"line {token.line} has {quoted(token.text)}.{hint}",
+                Span(token.start, token.end + 1),
+            )
+        error = UnexpectedTokenError("syntax_error", f"Expected {expected}, but {found}")
+        error.sql, error.token = self.sql, span
+        raise error
 
     def take(self) -> Token:
         self.index += 1

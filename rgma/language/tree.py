@@ -81,6 +81,15 @@ def parse_query(sql: str, *, generated: bool = False) -> Node:
     return node
 
 
+def syntax_fault(sql: str) -> tuple[str, int, int] | None:
+    """Why a text does not parse, with the start and length in bytes of the token at fault."""
+    parsed = msgspec.json.decode(_call("json_serialize_sql", sql))
+    if not parsed["error"]:
+        return None
+    start, length = msgspec.json.decode(parsed.get("location", f"[{len(sql.rstrip().encode())}, 0]"))
+    return parsed["error_message"], start, length
+
+
 def query_text(query: Node) -> str:
     try:
         return _call("json_deserialize_sql", msgspec.json.encode({"statements": [{"node": query}]}).decode())

@@ -1,7 +1,7 @@
 """Failures as callers see them: a stable code, a message that names the cause, and whether to retry."""
 
 import reprlib
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 HTTP_STATUS = {
     "invalid_request": 400,
@@ -34,10 +34,18 @@ HTTP_STATUS = {
 }
 
 
+class Span(NamedTuple):
+    """Some characters of a statement, as a slice."""
+
+    start: int
+    end: int
+
+
 class RgmaError(Exception):
     """Base of every error that rgma raises. `row` counts from 0 within the refused write."""
 
     retry: ClassVar[bool] = False
+    span: Span | None = None  # What is at fault in the caller's statement.
 
     def __init__(self, code: str, message: str, row: int | None = None) -> None:
         super().__init__(code, message, row)
@@ -63,6 +71,8 @@ class RgmaError(Exception):
 
     def to_json(self) -> dict[str, Any]:
         error = {"code": self.code, "message": str(self), "retry": self.retry}
+        if self.span:
+            error["span"] = list(self.span)
         return {"error": error if self.row is None else {**error, "row": self.row}}
 
     @staticmethod
@@ -72,7 +82,9 @@ class RgmaError(Exception):
             return MissingError(error["message"], error["missing"])
         row = error.get("row")
         message = error["message"] if row is None else error["message"].removeprefix(f"Row {row + 1}: ")
-        return (TemporaryError if error["retry"] else PermanentError)(error["code"], message, row)
+        rebuilt = (TemporaryError if error["retry"] else PermanentError)(error["code"], message, row)
+        rebuilt.span = Span(*error["span"]) if "span" in error else None
+        return rebuilt
 
 
 class PermanentError(RgmaError):

@@ -1,5 +1,6 @@
 """The HTTP endpoints. Each turns a request into a call on the engine."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
@@ -17,6 +18,7 @@ from rgma.engine.call import Call
 from rgma.engine.engine import Engine
 from rgma.engine.limits import megabytes
 from rgma.engine.services import Services
+from rgma.language.blame import blame, may_blame
 from rgma.language.literals import parameter_from_json
 from rgma.model import predicate
 from rgma.model.caller import Principal, WriteId
@@ -126,8 +128,8 @@ class Doors:
             try:
                 return await door(request, principal, name and unquote(name))
             except UnknownTableError as error:
-                hint = Access(self._engine.catalog.schema, principal).hint_for(error.name)
-                raise PermanentError(error.code, error.message + hint) from None
+                error.message += Access(self._engine.catalog.schema, principal).hint_for(error.name)
+                raise
         except RgmaError as error:
             return error_reply(request, error)
         except ConnectionError:
@@ -177,7 +179,13 @@ class Doors:
                     raise options.invalid(f"The statement is not UTF-8 at byte {error.start:,}.") from None
         if cursor := headers.get("Last-Event-ID") or cursor:
             call.cursor = Cursor.parse(cursor)
-        return await reply_with(request, await self._engine.execute(call), call)
+        try:
+            return await reply_with(request, await self._engine.execute(call), call)
+        except PermanentError as error:
+            if may_blame(error, call.sql):
+                access = Access(self._engine.catalog.schema, principal)
+                await asyncio.to_thread(blame, error, call.sql, access.column_names)
+            raise
 
     async def _bulk(self, request: web.BaseRequest, principal: Principal, table: str) -> web.StreamResponse:
         options.check_known(request, ("format", "count_keys"))

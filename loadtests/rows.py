@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadtests.lab import Lab
-from loadtests.measures import federation, footprint, reads, rgma6, sensors, streams, tracing, writes
+from loadtests.measures import federation, footprint, reads, rgma6, sensors, shell, streams, tracing, writes
 from loadtests.systems.base import System
 from loadtests.systems.clickhouse import ClickHouse
 from loadtests.systems.grids import Grid, PostgresGrid
@@ -66,6 +66,14 @@ ROWS = [
         rgma6.insert_singly, A_SECOND, at_least(0.5), Node, writes.insert_1),
     Row("xml-pop", "R-GMA 6 pops of history, against JSON from /sql",
         rgma6.pop, ROWS_A_SECOND, at_least(0.5), Node, rgma6.read_json),
+    Row("shell-start", "rgma-shell, one row from a cold start",
+        shell.cold_start, SECONDS, at_most(0.3)),
+    Row("shell-1", "rgma-shell, one row in a script, against /sql and json.loads",
+        shell.one_row, SECONDS, at_most(2), Node, shell.one_row_from_sql),
+    Row("shell-table", "rgma-shell, 1 M rows as a table, against the same",
+        shell.table, SECONDS, at_most(2), Node, shell.json_from_sql),
+    Row("shell-csv", "rgma-shell, 1 M rows as CSV, against /sql",
+        shell.csv, SECONDS, at_most(2), Node, shell.csv_from_sql),
     Row("lookup", "Latest row of one key, 16 connections",
         reads.lookup, A_SECOND, at_least(0.5), Postgres, every_shape=True),
     Row("latest-all", "Latest rows of all keys, as Arrow",

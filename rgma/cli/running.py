@@ -38,8 +38,15 @@ def complain(message: object) -> None:
 
 
 def print_lines(lines: list[str]) -> None:
-    text = "".join(f"{line}\n" for line in lines)
-    pass_through([text.encode(sys.stdout.encoding, "backslashreplace")])
+    pass_through([encoded(lines)])
+
+
+def encoded(lines: list[str]) -> bytes:
+    return for_stdout("\n".join([*lines, ""]))
+
+
+def for_stdout(text: str) -> bytes:
+    return text.encode(sys.stdout.encoding, "backslashreplace")
 
 
 def pass_through(chunks: Iterable[bytes]) -> None:

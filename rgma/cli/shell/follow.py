@@ -8,8 +8,11 @@ from contextlib import closing
 from typing import Any, NoReturn
 
 import rgma
-from rgma.cli import table
-from rgma.cli.running import complain, pass_through, print_lines
+from rgma.cli.running import pass_through, print_lines
+from rgma.cli.shell import rows
+from rgma.cli.shell.layouts import Layout, layout
+from rgma.cli.shell.output import check_showable, note, verbatim
+from rgma.cli.shell.settings import LAYOUTS
 from rgma.client import protocol
 from rgma.model.errors import RgmaError
 from rgma.model.formats import Format
@@ -17,9 +20,10 @@ from rgma.model.formats import Format
 Progress = Iterator[tuple[str, list[str]]]  # After each message is written: its cursor, and who is missing.
 
 
-def follow(db: rgma.Connection, request: Callable[..., protocol.Request], format: Format | None) -> NoReturn:
-    """`request` takes the options of `protocol.statement`. No format means a table."""
-    output = _Batches() if format is Format.ARROW else _Lines(as_table=format is None)
+def follow(db: rgma.Connection, request: Callable[..., protocol.Request], format: str) -> NoReturn:
+    """`request` takes the options of `protocol.statement`."""
+    check_showable(format)
+    output = _Batches() if format == Format.ARROW else _Lines(format)
     cursor: str | None = None
     missing: list[str] = []
     outage: protocol.Backoff | None = None
@@ -28,7 +32,7 @@ def follow(db: rgma.Connection, request: Callable[..., protocol.Request], format
             with closing(db.send(request(cursor=cursor, partial=True) if cursor else request())) as reply:
                 for message in output.write(reply.chunks()):
                     if outage:
-                        complain("Resumed.")
+                        note("Resumed.")
                     _note_changes(missing, message[1])
                     (cursor, missing), outage = message, None
             raise protocol.broken_reply({})
@@ -36,40 +40,35 @@ def follow(db: rgma.Connection, request: Callable[..., protocol.Request], format
             if cursor is None or not error.retry:
                 raise
             if outage is None:
-                complain(f"{error} Waiting to resume.")
+                note(f"{error} Waiting to resume.")
                 outage = protocol.Backoff()
             time.sleep(outage.pause_after(error))
 
 
 def _note_changes(before: list[str], missing: list[str]) -> None:
     if gone := [node for node in missing if node not in before]:
-        complain(f"Missing: {', '.join(gone)}.")
+        note(f"Missing: {', '.join(gone)}.")
     if back := [node for node in before if node not in missing]:
-        complain(f"No longer missing: {', '.join(back)}.")
+        note(f"No longer missing: {', '.join(back)}.")
 
 
 class _Lines:
-    def __init__(self, as_table: bool) -> None:
-        self._as_table = as_table
-        self._layout: table.Table | None = None
+    def __init__(self, format: str) -> None:
+        self._format = format
+        self._layout: Layout | None = None
 
     def write(self, chunks: Iterable[bytes]) -> Progress:
         for line in protocol.lines(chunks):
-            message = table.parse(line)
+            message = rows.parse(line)
             if "error" in message:
                 raise RgmaError.from_json(json.loads(line))
-            if self._layout is None:
-                self._layout = table.Table(message["columns"])
-                self._show(line, self._layout.header)
-            elif "rows" in message:
-                self._show(line, self._layout.lines, message["rows"])
+            if self._layout is None or "rows" in message:  # Each connection sends the columns anew.
+                self._layout = self._layout or layout(self._format, message["columns"])
+                if self._format in LAYOUTS:
+                    print_lines(self._layout.lines(message.get("rows", [])))
+                else:
+                    pass_through(verbatim([line + b"\n"]))
             yield message["cursor"], message.get("missing", [])
-
-    def _show(self, line: bytes, lay_out: Callable[..., list[str]], *rows: Any) -> None:
-        if self._as_table:
-            print_lines(lay_out(*rows))
-        else:
-            pass_through([line + b"\n"])
 
 
 class _Batches:

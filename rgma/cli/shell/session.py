@@ -1,0 +1,112 @@
+"""Runs scripts at a node, one statement at a time."""
+
+import gc
+import sys
+import time
+from contextlib import closing
+
+import rgma
+from rgma.cli.running import pass_through
+from rgma.cli.shell import output
+from rgma.cli.shell.lexing import first_word
+from rgma.cli.shell.pointing import explained
+from rgma.cli.shell.script import Script, Statement
+from rgma.cli.shell.settings import Settings
+from rgma.cli.shell.terminal import Style
+from rgma.client import protocol
+from rgma.client.result import Coverage
+from rgma.model.errors import MissingError, PermanentError, RgmaError
+
+_WRITES = ("INSERT", "DELETE", "CREATE", "ALTER", "DROP", "GRANT", "REVOKE", "CHECKPOINT")
+_MOST_NESTED_SCRIPTS = 32
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # Rows make no cycles, and looking for some is most of reading them.
+
+
+class Session:
+    def __init__(self, db: rgma.Connection, settings: Settings) -> None:
+        self.db = db
+        self.settings = settings
+        self.missed_a_node = False
+        self.is_over = False
+        self.last_query: str | None = None
+        self._running: list[tuple[Script, Statement]] = []  # After a failure, the last is where it was.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+    def run(self, script: Script) -> None:
+        """Stops at the first error, which is for `report`."""
+        if len(self._running) >= _MOST_NESTED_SCRIPTS:
+            raise PermanentError(
+                "too_large", f"Scripts read each other more than {_MOST_NESTED_SCRIPTS} deep."
+            )
+        for statement in script.statements():
+            if self.is_over:
+                return
+            self._running.append((script, statement))
+            try:
+                self._run(statement)
+            except KeyboardInterrupt:
+                self._running.clear()
+                raise
+            self._running.pop()
+
+    def report(self, error: RgmaError) -> None:
+        self.missed_a_node |= isinstance(error, MissingError)
+        lines = explained(error, *self._running[-1]) if self._running else explained(error)
+        self._running.clear()
+        print(*lines, sep="\n", file=sys.stderr)
+
+    def _run(self, statement: Statement) -> None:
+        sql = statement.text
+        if statement.is_command:
+            from rgma.cli.shell.commands import obey
+
+            obey(self, sql)
+        elif first_word(sql) == "WATCH":
+            from rgma.cli.shell.watch import watch_statement
+
+            watch_statement(self, sql)
+        elif protocol.is_subscription(sql):
+            from rgma.cli.shell.follow import follow
+
+            follow(self.db, self.settings.request(sql), self.settings.format)
+        else:
+            self.last_query = None if is_write(sql) else sql
+            self.execute(sql)
+
+    def execute(self, sql: str) -> None:
+        """Ctrl-C closes the connection, and the node cancels a query whose caller has gone."""
+        started = time.perf_counter()
+        try:
+            seconds = self._show(sql) - started
+        except KeyboardInterrupt:
+            if sys.stderr.isatty():
+                print(file=sys.stderr)  # Past the terminal's ^C.
+            output.note("Stopped waiting. The node may still finish this." if is_write(sql) else "Cancelled.")
+            raise
+        if self.settings.timing:
+            output.note(f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s", Style.DIM)
+
+    def _show(self, sql: str) -> float:
+        """Gives the time at which the whole reply had come."""
+        output.check_showable(self.settings.format)
+        with closing(self.db.send(self.settings.request(sql)())) as reply:
+            blocks = output.rendered(reply, self.settings.format)
+            if self.settings.pager:
+                from rgma.cli.shell.pager import paged
+
+                with paged() as write:
+                    for block in blocks:
+                        write(block)
+                    received = time.perf_counter()
+            else:
+                pass_through(blocks)
+                received = time.perf_counter()
+        coverage = Coverage(reply.headers)
+        self.missed_a_node |= bool(coverage.missing)
+        for gap in output.gaps(coverage):
+            output.note(gap)
+        return received
+
+
+def is_write(sql: str) -> bool:
+    return first_word(sql) in _WRITES

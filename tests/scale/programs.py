@@ -1,0 +1,31 @@
+"""The servers that these tests need. They are unpacked in build/scale, so the system starts none of them."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+PROGRAMS = Path(os.environ.get("RGMA_SCALE_PROGRAMS") or Path(__file__).parents[2] / "build" / "scale")
+
+
+def from_debian(package, program):
+    """The path of a program: the system's, or else that in Debian's package."""
+    if found := shutil.which(program):
+        return Path(found)
+    if not (PROGRAMS / package).exists():
+        PROGRAMS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=PROGRAMS) as scratch:
+            subprocess.run(["apt-get", "download", "-qq", package], cwd=scratch, check=True)
+            subprocess.run(["dpkg", "-x", *Path(scratch).glob("*.deb"), "files"], cwd=scratch, check=True)
+            Path(scratch, "files").rename(PROGRAMS / package)
+    return PROGRAMS / package / "usr" / "bin" / program
+
+
+def free_ports(count):
+    """On loopback, for servers that must know each other's before they start."""
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]

@@ -1,6 +1,7 @@
 """Files and streams of rows, as batches that fit a table."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -19,6 +20,7 @@ _READERS = {
     Format.PARQUET: ("Parquet", read_parquet),
     Format.CSV: ("CSV", read_csv),
     Format.JSONL: ("JSON Lines", read_jsonl),
+    Format.JSON: ("JSON", read_jsonl),
 }
 
 
@@ -32,18 +34,27 @@ def decode(
     if format not in _READERS:
         message = f"Rows cannot be loaded from {format}. Send one of {', '.join(_READERS)}."
         raise PermanentError("unsupported_media_type", message)
-    name, read = _READERS[format]
+    _, read = _READERS[format]
     source.seek(0)
     rows = 0
     try:
-        for batch in read(source, table, max_batch_bytes):
-            if batch.num_rows:
-                yield batch
-                rows += batch.num_rows
+        with data_errors(format):
+            for batch in read(source, table, max_batch_bytes):
+                if batch.num_rows:
+                    yield batch
+                    rows += batch.num_rows
     except RgmaError as error:
         raise error.shifted(rows) from None  # Readers count from the start of the batch at hand.
+
+
+@contextmanager
+def data_errors(format: Format) -> Iterator[None]:
+    """Turns the libraries' errors into ours."""
+    try:
+        yield
     except (pa.ArrowException, OSError, ValueError) as error:
         if getattr(error, "errno", None):
             raise  # The disk is at fault, not the data.
+        name, _ = _READERS[format]
         cause = " ".join(str(error).split()).rstrip(".")
         raise PermanentError("invalid_data", f"The data is not valid {name}: {cause:.300}.") from None

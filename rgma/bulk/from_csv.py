@@ -5,85 +5,134 @@ first, and finds the line that a row is on.
 """
 
 import codecs
-import csv
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import islice, repeat
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from rgma.bulk.coerce import coerce_array
+from rgma.bulk.csv_header import LONGEST_TOP, QUOTED, find_header
 from rgma.bulk.formulas import restored
-from rgma.bulk.lines import Block, blocks, malformed, on_line, skip_mark
+from rgma.bulk.lines import Block, blocks, malformed, on_line, rereading, skip_mark
+from rgma.bulk.spellings import Spellings, Surveyed
 from rgma.model.errors import PermanentError, RgmaError, quoted
-from rgma.model.table import Column, Table
+from rgma.model.table import TIMESTAMP, Column, Table
 from rgma.model.types import TEXTS, Kind
 
-_DELIMITERS = ",;\t"
-_LONGEST_HEADER = 1 << 17
-_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
-_HEADER = re.compile(rb'(?:[ \t,;]*+[\r\n])*+((?:[^"\r\n]++|%s)++)(?:\r\n?|\n|\Z)' % _QUOTED)
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
+_FIGURE = re.compile(r"\W*\d")
 
 
 def read_csv(source: pa.NativeFile, table: Table, limit: int) -> Iterator[pa.RecordBatch]:
-    start = skip_mark(source)
-    top = Block(source.read(_LONGEST_HEADER), 1)
-    if (header := _HEADER.match(top.text)) is None:
-        raise PermanentError("invalid_data", "The CSV has no header. Its first line must name the columns.")
-    delimiter, columns = _header(header[1], top.line_at(header.start(1)), table)
-    is_spaced = header[1].count(f"{delimiter} ".encode()) == len(columns) - 1 > 0
-    reader = _Reader(delimiter, columns, is_spaced)
-    source.seek(start + header.end())
-    yield from map(reader.read, blocks(source, limit, top.line_at(header.end()), reader.whole_rows))
+    return Sheet(source, limit, table).batches(table)
 
 
-def _header(line: bytes, number: int, table: Table) -> tuple[str, list[Column | None]]:
-    """The delimiter, and each cell's column. Spreadsheets add cells with no name."""
-    try:
-        text = line.decode()
-        readings = {d: next(csv.reader([text], delimiter=d, skipinitialspace=True)) for d in _DELIMITERS}
-    except (UnicodeDecodeError, csv.Error):
-        raise malformed(number, "is not a header in UTF-8") from None
+class Cells(NamedTuple):
+    """The rows of one block."""
 
-    def merit(delimiter: str) -> tuple[int, int]:
-        names = readings[delimiter]
-        return sum(name.strip().lower() in table.by_name for name in names), len(names)
-
-    delimiter = max(_DELIMITERS, key=merit)
-    names = [name if name.lower() in table.by_name else name.strip() for name in readings[delimiter]]
-    names = restored(pa.array(names, pa.string())).to_pylist()
-    if not any(names):
-        raise malformed(number, "must name the columns")
-    try:
-        columns = iter(table.writable(filter(None, names)))
-    except RgmaError as error:
-        raise PermanentError(error.code, f"{error.message} Line {number} is read as the header.") from None
-    return delimiter, [next(columns) if name else None for name in names]
+    texts: dict[str, pa.Array]  # By the header's names.
+    line_of: Callable[[int], int]
 
 
-class _Reader:
-    def __init__(self, delimiter: str, columns: list[Column | None], is_spaced: bool) -> None:
-        """`is_spaced` says that the header has a space after each delimiter, so the rows may too."""
+class Sheet:
+    """A CSV as named columns of text. A `table` helps to find its header."""
+
+    def __init__(
+        self, source: pa.NativeFile, limit: int, table: Table | None = None, *, totals_are_data: bool = False
+    ) -> None:
+        self._source, self._limit, self._totals_are_data = source, limit, totals_are_data
+        source.seek(0)
+        start = skip_mark(source)
+        top = Block(source.read(LONGEST_TOP), 1)
+        self.header = header = find_header(top, {*table.by_name, TIMESTAMP.name.lower()} if table else None)
+        names = restored(pa.array(header.cells, pa.string())).to_pylist()
+        self.header_line, self.names = top.line_at(header.found.start(2)), list(filter(None, names))
+        if not self.names:
+            raise malformed(self.header_line, "must name the columns")
+        self._start, self._first_line = start + header.found.end(), top.line_at(header.found.end())
+        self._splitter = _Splitter(header.delimiter, names, header.is_spaced)
+
+    def cells(self) -> Iterator[Cells]:
+        self._source.seek(self._start)
+        held = None  # Until it is known whether it is the last.
+        try:
+            for block in blocks(self._source, self._limit, self._first_line, self._splitter.whole_rows):
+                if len((cells := self._splitter.read(block)).texts[self.names[0]]):
+                    yield from [held] if held else []
+                    held = cells
+        except RgmaError:
+            yield from [held] if held else []  # An earlier fault comes first, and rows count from its end.
+            raise
+        if held:
+            if not self._totals_are_data:
+                self._refuse_totals(held)
+            yield held
+
+    def batches(self, table: Table) -> Iterator[pa.RecordBatch]:
+        try:
+            columns = table.writable(self.names)
+        except RgmaError as error:
+            message = f"{error.message} Line {self.header_line} is read as the header."
+            raise PermanentError(error.code, message) from None
+        spellings = Spellings(partial(self._survey, columns))
+        for texts, line_of in self.cells():
+            try:
+                arrays = {
+                    column.slot: spellings.coerce(_blank_as_null(array, column), column)
+                    for column, array in zip(columns, texts.values(), strict=True)
+                }
+            except RgmaError as error:
+                raise error if error.row is None else on_line(line_of(error.row), error) from None
+            yield pa.RecordBatch.from_pydict(arrays)
+
+    def _survey(self, columns: Sequence[Column]) -> Iterator[Surveyed]:
+        with rereading(self._source):
+            for texts, line_of in self.cells():
+                yield from map(Surveyed, columns, texts.values(), repeat(line_of))
+
+    def _refuse_totals(self, last: Cells) -> None:
+        """Stored, it would double every sum. Dropped, it might be a row lost."""
+        filled = [(texts, cell) for texts in last.texts.values() if (cell := _last_of(texts))]
+        if len(filled) < 2 or not _TOTAL.fullmatch(filled[0][1]):
+            return
+        (labels, label), *figures = filled
+        row = len(labels) - 1
+        is_alone = pc.index(labels, labels[row]).as_py() == row
+        if is_alone and all(_FIGURE.match(cell) for _, cell in figures):
+            line = last.line_of(row)
+            if row or line > self._first_line:
+                cause = f"is {quoted(label)}, and seems to add up the others"
+                raise malformed(line, f"{cause}. Delete it or, if it is data, move it up", row)
+
+
+def _last_of(texts: pa.Array) -> str:
+    return str((texts[-1:].view(pa.binary())[0].as_py() or b"").decode(errors="replace").strip())
+
+
+class _Splitter:
+    def __init__(self, delimiter: str, names: list[str], is_spaced: bool) -> None:
+        """Spreadsheets add cells with no name."""
         self._is_spaced = is_spaced
         self._delimiter = delimiter
-        self._columns = columns
-        self._skips_blank_lines = len(columns) > 1  # With one column, a blank line is a NULL.
+        self._names = names
+        self._skips_blank_lines = len(names) > 1  # With one column, a blank line is a NULL.
         # A quote opens a cell, or is a letter within one (5" disk). After a space alone, it could be either.
         edge = delimiter.encode() + rb"\r\n"
         self._opening = re.compile(rb'(?<![^%s])"' % edge)
-        part = rb'[^"\r\n]++|(?<![^%s])%s(?=[%s])|(?<=[^%s])(?<![%s] )"' % (edge, _QUOTED, edge, edge, edge)
+        part = rb'[^"\r\n]++|(?<![^%s])%s(?=[%s])|(?<=[^%s])(?<![%s] )"' % (edge, QUOTED, edge, edge, edge)
         self._row_start = re.compile(rb"(?:%s)*+" % part)
         self._row = re.compile(rb"((?:%s)*+)(?:\r\n?|\n)" % part)
         self._rows = re.compile(rb"(?:(?:%s)*+[\r\n])*+" % part)
         self._padding = re.compile(
-            rb"((?<![^%s])%s)|(?<![^\r\n]) ++(?=[\r\n])" % (edge, _QUOTED)
+            rb"((?<![^%s])%s)|(?<![^\r\n]) ++(?=[\r\n])" % (edge, QUOTED)
             + (rb'|(?<=%s) ++(?!")' % delimiter.encode() if is_spaced else b"")
         )
-        self._needs_a_value = any(column and column.not_null for column in columns)
         self._empty_cells = re.compile(
-            rb"((?<![^%s])%s)|(?<![^\r\n])%s++(?=[\r\n])" % (edge, _QUOTED, delimiter.encode())
+            rb"((?<![^%s])%s)|(?<![^\r\n])%s++(?=[\r\n])" % (edge, QUOTED, delimiter.encode())
         )
 
     def whole_rows(self, block: Block) -> int:
@@ -93,37 +142,27 @@ class _Reader:
         if end := _end(self._rows, text):
             return end
         stop = _end(self._row_start, text)
-        if self._opening.match(text, stop) and not re.compile(_QUOTED).match(text, stop):
+        if self._opening.match(text, stop) and not re.compile(QUOTED).match(text, stop):
             return 0  # The closing quote may be in the next block.
         cause = (
             'has a misplaced quote. Quote a whole cell, with no spaces around it, and write "" for one inside'
         )
         raise malformed(block.line_at(stop), cause, 0)
 
-    def read(self, block: Block) -> pa.RecordBatch:
-        block = self._without_padding(block)
-        try:
-            return self._batch(block)
-        except RgmaError:
-            # A spreadsheet saves a blank line as ",,,". Where that is no row it fails, so only then look.
-            if not (self._needs_a_value and self._skips_blank_lines):
-                raise
-            if (text := self._empty_cells.sub(rb"\1", block.text)) == block.text:
-                raise
-        return self._batch(Block(text, block.line))
-
-    def _batch(self, block: Block) -> pa.RecordBatch:
-        cells = self._split(block)
-        try:
-            arrays = {}
-            for texts, column in zip(cells.columns, self._columns, strict=True):
-                if column is None:
-                    _require_empty(texts)
-                else:
-                    arrays[column.slot] = coerce_array(_blank_as_null(texts, column), column)
-        except RgmaError as error:
-            raise on_line(self._line_of(error.row or 0, block), error) from None
-        return pa.RecordBatch.from_pydict(arrays)
+    def read(self, block: Block) -> Cells:
+        table = self._split(block := self._without_padding(block))
+        # A spreadsheet saves a blank line as ",,,".
+        if self._skips_blank_lines and all(texts.null_count for texts in table.columns):
+            is_blank = reduce(pc.and_, (texts.is_null() for texts in table.columns))
+            if pc.any(is_blank).as_py():
+                table = self._split(block := Block(self._empty_cells.sub(rb"\1", block.text), block.line))
+        line_of, named = partial(self._line_of, block=block), {}
+        for name, texts in zip(self._names, table.columns, strict=True):
+            if name:
+                named[name] = texts.chunk(0) if texts.num_chunks == 1 else texts.combine_chunks()
+            else:
+                _require_empty(texts, line_of)
+        return Cells(named, line_of)
 
     def _without_padding(self, block: Block) -> Block:
         """Drop the spaces that belong to no cell. Quoted cells match too, only to be put back."""
@@ -133,7 +172,7 @@ class _Reader:
         return block
 
     def _split(self, block: Block) -> pa.Table:
-        names = [str(number) for number in range(len(self._columns))]
+        names = [str(number) for number in range(len(self._names))]
         text = codecs.BOM_UTF8 + block.text  # Arrow drops one mark, which must not be a cell's own.
         try:
             return arrow_csv.read_csv(
@@ -168,7 +207,7 @@ def _end(pattern: re.Pattern[bytes], text: bytes) -> int:
     return found.end() if (found := pattern.match(text)) else 0
 
 
-def _blank_as_null(texts: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
+def _blank_as_null(texts: pa.Array, column: Column) -> pa.Array:
     """Some programs quote every cell. Where empty text is no value, `""` can only mean NULL."""
     if column.type.kind in TEXTS or column.type.kind is Kind.BLOB:
         return restored(texts)
@@ -176,10 +215,9 @@ def _blank_as_null(texts: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
     return pc.if_else(sizes.cast(pa.bool_()), texts, None) if pc.min(sizes).as_py() == 0 else texts
 
 
-def _require_empty(texts: pa.ChunkedArray) -> None:
+def _require_empty(texts: pa.ChunkedArray, line_of: Callable[[int], int]) -> None:
     for row, cell in enumerate(texts.cast(pa.binary()).to_pylist()):
         if cell:
             value = quoted(cell.decode(errors="replace"))
-            raise PermanentError(
-                "invalid_data", f"{value} is in a column that the header does not name.", row
-            )
+            message = f"{value} is in a column that the header does not name."
+            raise on_line(line_of(row), PermanentError("invalid_data", message, row))

@@ -2,14 +2,15 @@
 
 import codecs
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from rgma.model.errors import PermanentError, RgmaError
 
-_BLOCK_BYTES = 1 << 20
-_LONGEST_ROW = 16 << 20
+BLOCK_BYTES = 1 << 20
+LONGEST_ROW = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,18 +41,30 @@ def skip_mark(source: pa.NativeFile) -> int:
     return int(source.seek(3 if start == codecs.BOM_UTF8 else 0))
 
 
+@contextmanager
+def rereading(source: pa.NativeFile) -> Iterator[None]:
+    """For a look at the whole source in the midst of reading it. A fault met there is in no row at hand."""
+    position = source.tell()
+    try:
+        yield
+    except RgmaError as error:
+        raise PermanentError(error.code, error.message) from None
+    finally:
+        source.seek(position)
+
+
 def blocks(
     source: pa.NativeFile, limit: int, line: int = 1, whole_rows: Callable[[Block], int] | None = None
 ) -> Iterator[Block]:
     """The rest of the source. If rows can span lines, `whole_rows` says where a block's last one ends."""
-    longest = min(limit, _LONGEST_ROW)
+    longest = min(limit, LONGEST_ROW)
     left = source.size() - source.tell()
     text = b""
     while left or text:
         if len(text) > longest + 1:
             message = f"The row on line {line} is longer than {longest:,} bytes, or has a quote left open."
             raise PermanentError("too_large", message, 0)
-        size = min(left, _BLOCK_BYTES, limit)
+        size = min(left, BLOCK_BYTES, limit)
         text += source.read(size)
         left -= size
         if not left and not text.endswith(b"\n"):

@@ -1,17 +1,13 @@
-"""`rgma load`: publish files to a table. Each streams to the node as it is, and the node reads it.
-
-A batch system's accounting is first read here, since its times are in this host's zone.
-"""
+"""`rgma load`: publish files to a table, which is made from them if it is missing."""
 
 import argparse
-import io
 import json
 import os
-import sys
+import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from tqdm import tqdm
@@ -19,90 +15,135 @@ from tqdm import tqdm
 import rgma
 from rgma.cli.running import counted, located, printable
 from rgma.client import protocol
-from rgma.job.accounting import files as accounting
+from rgma.files.definition import Definition
+from rgma.files.formats import FORMATS, Columns, FileFormat, format_of
+from rgma.files.opening import copied, is_packed, opened, read_errors
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.formats import Format
-from rgma.model.table import Name
+from rgma.model.table import Name, qualified
 
-_EXTENSIONS = {
-    Format.CSV: [".csv"],
-    Format.PARQUET: [".parquet", ".pq"],
-    Format.ARROW: [".arrow", ".arrows", ".feather", ".ipc"],
-    Format.JSONL: [".jsonl", ".ndjson"],
-}
 _CHUNK = 1 << 20
 _REPLAY_LIMIT = 64 << 20
+_LINE_AS_SENT = re.compile(r" See line \d+\.$")
+
+
+@dataclass(frozen=True)
+class _File:
+    label: str
+    path: str
+    format: FileFormat
 
 
 def run(args: argparse.Namespace) -> int:
     # Whatever can be known to fail does so before the first file is loaded.
-    formats = [_format_of(file, args) for file in args.files]
-    for file in args.files:
-        if file != "-" and not os.path.exists(file):
-            raise PermanentError("not_found", f"There is no file {file}.")
-    with rgma.connect() as db:
-        db.execute(f"DESCRIBE {_sql_name(args.table)}")
-        for file, format in zip(args.files, formats, strict=True):
-            label = "standard input" if file == "-" else file
-            try:
-                with _opened(file) if format else _converted(file, args) as source:
-                    reply = _load(db, args.table, file, source, format or Format.JSONL)
-            except RgmaError as error:
-                raise located(error, label) from None
-            print(printable(f"{label}: {_summary(args.table, reply)}"), flush=True)
+    files = [_file(path, args) for path in args.files]
+    name = Name.parse(args.table)
+    with rgma.connect() as db, ExitStack() as copies:
+        present = _columns_of(db, name, may_be_missing=all(file.format.define for file in files))
+        needed = None
+        if present is None or all(file.format.adds_columns for file in files):
+            files = [_rereadable(file, copies) for file in files]
+            needed = _definition(files)
+        for file in files:
+            with _blaming(file), _as_sent(file, args.columns and args.columns.split(",")) as source:
+                if needed and file is files[0]:  # Only now is it known to be of its format.
+                    _make_room(db, name, needed, present)
+                reply = _send(db, args.table, file, source)
+            print(printable(f"{file.label}: {_summary(args.table, reply)}"), flush=True)
     return 0
 
 
-def _format_of(file: str, args: argparse.Namespace) -> Format | None:
-    """None for a batch system's accounting."""
-    if args.format:
-        return None if args.format in accounting.FORMATS else Format(args.format)
-    for format, extensions in _EXTENSIONS.items():
-        if Path(file).suffix.lower() in extensions:
-            return format
-    if args.table.lower() == accounting.TABLE:
-        return None
-    what = "standard input" if file == "-" else f"{file} from its name"
-    raise PermanentError(
-        "invalid_request", f"Cannot tell the format of {what}. Add --format {'|'.join(_EXTENSIONS)}."
-    )
-
-
-def _sql_name(table: str) -> str:
-    name = Name.parse(table)
-    return ".".join('"' + part.replace('"', '""') + '"' for part in (name.vdb, name.table))
-
-
-def _load(db: rgma.Connection, table: str, file: str, source: IO[bytes], format: Format) -> Any:
-    size = os.fstat(source.fileno()).st_size or None
-    with tqdm(desc=printable(file), total=size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
-        upload = _Upload(source, bar)
-        return json.loads(db.send(protocol.bulk(table, upload.chunks, format, count_keys=True)).body)
+def _file(path: str, args: argparse.Namespace) -> _File:
+    format = FORMATS[args.format] if args.format else format_of(path, args.table)
+    if path != "-" and not os.path.exists(path):
+        raise PermanentError("not_found", f"There is no file {path}.")
+    return _File("standard input" if path == "-" else path, path, format)
 
 
 @contextmanager
-def _converted(file: str, args: argparse.Namespace) -> Iterator[IO[bytes]]:
-    with _opened(file) as source, tempfile.TemporaryFile() as rows:
-        # A job's name is whatever bytes its user chose, and must not keep the other jobs out.
-        text = io.TextIOWrapper(source, "utf-8-sig", "backslashreplace")
-        try:
-            records = accounting.read(text, args.format, args.columns and args.columns.split(","))
-            rows.writelines(accounting.as_json_lines(records))
-            rows.seek(0)
-        except OSError as error:
-            raise _unreadable(error) from None
-        yield rows
-
-
-def _opened(file: str) -> AbstractContextManager[IO[bytes]]:
+def _blaming(file: _File) -> Iterator[None]:
     try:
-        return nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb")
-    except OSError as error:
-        raise _unreadable(error) from None
+        yield
+    except RgmaError as error:
+        raise located(error, file.label) from None
 
 
-def _unreadable(error: OSError) -> PermanentError:
-    return PermanentError("invalid_request", f"Cannot read it: {error.strerror}.")
+def _columns_of(db: rgma.Connection, name: Name, *, may_be_missing: bool) -> set[str] | None:
+    try:
+        return {column.lower() for column, *_ in db.query(f"DESCRIBE {qualified(name)}").fetchall()}
+    except PermanentError as error:
+        if error.code == "unknown_table" and may_be_missing:
+            return None
+        raise
+
+
+def _rereadable(file: _File, copies: ExitStack) -> _File:
+    if file.path != "-" and os.path.isfile(file.path):
+        return file
+    with _blaming(file), opened(file.path) as pipe:
+        return replace(file, path=copies.enter_context(copied(pipe)).name)
+
+
+def _definition(files: list[_File]) -> Definition:
+    current = files[0]
+    if (define := current.format.define) is None or any(file.format.define != define for file in files):
+        raise PermanentError("invalid_request", "These formats need different tables. Load them apart.")
+
+    def sources() -> Iterator[tuple[IO[bytes], Format]]:
+        nonlocal current
+        for current in files:
+            with opened(current.path) as source, ExitStack() as stack:
+                yield (
+                    stack.enter_context(copied(source)) if is_packed(source) else source,
+                    current.format.sent_as,
+                )
+
+    try:
+        with read_errors():
+            return define(sources())
+    except RgmaError as error:
+        raise located(error, current.label) from None
+
+
+def _make_room(db: rgma.Connection, name: Name, definition: Definition, present: set[str] | None) -> None:
+    if not definition.columns:
+        raise PermanentError("invalid_data", f"There are no rows from which to make the table {name}.")
+    if statement := definition.create(name) if present is None else definition.extend(name, present):
+        db.execute(statement)
+        added = [
+            f"{column} {type}"
+            for column, type in definition.columns.items()
+            if column.lower() not in (present or ())
+        ]
+        print(
+            printable(f"{'Created' if present is None else 'Added to'} {name} ({', '.join(added)})."),
+            flush=True,
+        )
+
+
+@contextmanager
+def _as_sent(file: _File, columns: Columns) -> Iterator[IO[bytes]]:
+    with opened(file.path) as source:
+        if file.format.convert is None:
+            yield source
+            return
+        with tempfile.TemporaryFile() as rows:
+            with read_errors():
+                rows.writelines(file.format.convert(source, columns))
+                rows.seek(0)
+            try:
+                yield rows
+            except PermanentError as error:
+                raise PermanentError(error.code, _LINE_AS_SENT.sub("", error.message), error.row) from None
+
+
+def _send(db: rgma.Connection, table: str, file: _File, source: IO[bytes]) -> Any:
+    size = None if is_packed(source) else os.fstat(source.fileno()).st_size or None
+    with tqdm(
+        desc=printable(file.label), total=size, unit="B", unit_scale=True, leave=False, disable=None
+    ) as bar:
+        chunks = _Upload(source, bar).chunks
+        return json.loads(db.send(protocol.bulk(table, chunks, file.format.sent_as, count_keys=True)).body)
 
 
 class _Upload:
@@ -116,12 +157,10 @@ class _Upload:
 
     def chunks(self) -> Iterator[bytes]:
         self._bar.reset()
-        try:
+        with read_errors():
             for chunk in self._from_start():
                 yield chunk
                 self._bar.update(len(chunk))
-        except OSError as error:
-            raise _unreadable(error) from None
 
     def _from_start(self) -> Iterator[bytes]:
         if self._start is not None:

@@ -66,12 +66,23 @@ def build_parser() -> argparse.ArgumentParser:
     logout = command("logout", "forget a stored token")
     logout.add_argument("url", nargs="?", metavar="URL", help="the node (default: that of the last login)")
 
-    load = command("load", "publish files to a table, each in full or not at all")
+    load = command("load", "publish files to a table, made if missing; each in full or not at all")
     load.add_argument("table", metavar="TABLE")
     load.add_argument("files", nargs="+", metavar="FILE", help="a file, or - for standard input")
     load.add_argument(
         "--format",
-        choices=["csv", "parquet", "arrow", "jsonl", "gridengine", "sacct"],
+        choices=[
+            "csv",
+            "json",
+            "jsonl",
+            "parquet",
+            "arrow",
+            "ldif",
+            "prometheus",
+            "swf",
+            "gridengine",
+            "sacct",
+        ],
         help="default: by each file's extension, or for monitor.accounting by its contents",
     )
     load.add_argument("--columns", metavar="A,B,…", help="sacct's --format, if the file has no header")

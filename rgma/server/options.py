@@ -10,7 +10,7 @@ from aiohttp import web
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.formats import BY_MEDIA_TYPE, Format
 
-_BULK_FORMATS = (Format.ARROW, Format.PARQUET, Format.CSV, Format.JSONL)
+_BULK_FORMATS = (Format.ARROW, Format.PARQUET, Format.CSV, Format.JSONL, Format.JSON)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 

@@ -15,10 +15,10 @@ def load(node):
         ("(k TEXT NOT NULL, n INT)", 'k;n\n;\n"a\n;\nb";1\n"";\n', [["", None], ["a\n;\nb", 1]]),
         ("(k TEXT PRIMARY KEY, n INT)", "k, n\n, \na, 1\n", [["a", 1]]),
         ("(k TEXT PRIMARY KEY, n INT)", "k\tn\n\t\n", []),
-        ("(k TEXT, n INT)", "k,n\na,1\n,\n", [["a", 1], [None, None]]),
+        ("(k TEXT, n INT)", "k,n\na,1\n,\n", [["a", 1]]),
     ],
 )
-def test_empty_cells_are_a_blank_line_unless_they_can_be_a_row(node, create, load, definition, text, rows):
+def test_empty_cells_are_a_blank_line(node, create, load, definition, text, rows):
     table = create(definition)
     assert load(table, text).json()["inserted"] == len(rows)
     assert node.rows(f"SELECT k, n FROM history({table}) ORDER BY k") == rows

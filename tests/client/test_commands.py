@@ -73,7 +73,7 @@ def test_load_names_what_is_wrong(db, node, create, run, tmp_path):
     good.write_text("n\n1\n")
     bad.write_text("n\n1\nseven\n" + "1\n" * 5_000_000)
     for arguments, message in [
-        (["no_such_table", good], "no_such_table"),
+        (["no_such_vdb.t", good], "no_such_vdb"),
         ([table, good, tmp_path / "absent.csv"], "absent.csv"),
         ([table, "-"], "--format"),
         ([table, bad], "bad.csv: Row 2: 'seven'"),

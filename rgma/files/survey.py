@@ -1,0 +1,149 @@
+"""Works out the table that some files need, from all of their rows."""
+
+from collections import deque
+from collections.abc import Sequence
+from types import NoneType
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rgma.bulk.coerce import coerce_array
+from rgma.bulk.decode import MAX_BATCH_BYTES, data_errors, decode
+from rgma.bulk.from_csv import Cells, Sheet
+from rgma.bulk.from_jsonl import as_texts, objects_in
+from rgma.bulk.ipc_layout import FILE_MAGIC
+from rgma.bulk.lines import malformed, on_line
+from rgma.bulk.spellings import DATE_HABITS, Habit
+from rgma.bulk.types import column_type
+from rgma.files.definition import Definition
+from rgma.files.guess import TEXT, Guess
+from rgma.model.errors import PermanentError, RgmaError, quoted
+from rgma.model.formats import Format
+from rgma.model.table import TIMESTAMP, Column, Name, Table
+from rgma.model.types import ColumnType
+
+_NO_VALUE = frozenset({"na", "n/a", "#n/a", "null", "none", "unknown"})
+_NOT_FINITE = frozenset({"NaN", "Infinity", "-Infinity"})
+_FEWEST_BELOW_UNITS = 2
+
+
+class Survey:
+    """With `of_a_sensor`, a row of totals is meant, and a number that is whole now may not be next time."""
+
+    def __init__(self, *, of_a_sensor: bool = False) -> None:
+        self.rows = 0
+        self._of_a_sensor = of_a_sensor
+        self._names: dict[str, str] = {}  # These three are by the name in lower case.
+        self._guesses: dict[str, Guess] = {}
+        self._declared: dict[str, set[ColumnType]] = {}
+
+    def add(self, source: pa.NativeFile, format: Format) -> None:
+        source.seek(0)
+        with data_errors(format):
+            if format is Format.CSV:
+                self._add_csv(source)
+            elif format in (Format.JSON, Format.JSONL):
+                self._add_json(source)
+            else:
+                self._add_schema(_schema_of(source, format))
+        if not self._of_a_sensor and any(g.is_respelled and not g.is_text for g in self._guesses.values()):
+            # A value in doubt must be refused before its table is made.
+            columns = tuple(Column(name, name, type) for name, type in self.definition().columns.items())
+            deque(decode(source, format, Table("", Name("", ""), columns)), maxlen=0)
+
+    def definition(self) -> Definition:
+        names = (name for key, name in self._names.items() if key != TIMESTAMP.name.lower())
+        return Definition({name: self._type_of(name) for name in names})
+
+    def _type_of(self, name: str) -> ColumnType:
+        guess, types = self._guesses[name.lower()], self._declared[name.lower()]
+        if not (types and guess.is_empty):
+            types = types | {guess.type(may_get_fractions=self._of_a_sensor)}
+        for type in types:
+            if all(map(type.holds_all_of, types)):
+                return type
+        listed = " and ".join(sorted(map(str, types)))
+        raise PermanentError(
+            "invalid_data", f"The files have {quoted(name)} as {listed}. Create the table first."
+        )
+
+    def _guess(self, name: str) -> Guess:
+        if (key := name.lower()) not in self._names:
+            self._names[key], self._guesses[key], self._declared[key] = name, Guess(), set()
+        return self._guesses[key]
+
+    def _add_schema(self, schema: pa.Schema) -> None:
+        for field in schema:
+            self._guess(field.name)
+            if field.type != pa.null():
+                self._declared[field.name.lower()].add(column_type(field))
+
+    def _add_csv(self, source: pa.NativeFile) -> None:
+        sheet = Sheet(source, MAX_BATCH_BYTES, totals_are_data=self._of_a_sensor)
+        if sheet.header.is_data:
+            raise malformed(
+                sheet.header_line,
+                "must name the columns, but has numbers. Add a header, or create the table first",
+            )
+        if len({name.lower() for name in sheet.names}) < len(sheet.names):
+            raise malformed(sheet.header_line, "gives two columns the same name")
+        # Where commas part the cells, "0,1" is more often a list than a fraction.
+        habits = frozenset(Habit) - ({Habit.DECIMAL_COMMA} if sheet.header.delimiter == "," else set())
+        guesses = [self._guess(name) for name in sheet.names]
+        for number, cells in enumerate(sheet.cells()):
+            for guess, (name, texts) in zip(guesses, cells.texts.items(), strict=True):
+                try:
+                    guess.add(coerce_array(texts, Column(name, name, TEXT)), habits)
+                except RgmaError as error:
+                    raise on_line(cells.line_of(error.row or 0), error).shifted(self.rows) from None
+            if number == 0:
+                _refuse_units(cells, guesses)
+            self.rows += len(texts)
+
+    def _add_json(self, source: pa.NativeFile) -> None:
+        for objects in objects_in(source, MAX_BATCH_BYTES):
+            for name, values in objects.columns(objects.exact_rows).items():
+                _add_values(self._guess(name), values)
+            self.rows += len(objects.rows)
+
+
+def _schema_of(source: pa.NativeFile, format: Format) -> pa.Schema:
+    if format is Format.PARQUET:
+        return pq.ParquetFile(source, coerce_int96_timestamp_unit="us").schema_arrow
+    is_file = source.read(len(FILE_MAGIC)) == FILE_MAGIC
+    source.seek(0)
+    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source).schema
+
+
+def _add_values(guess: Guess, values: Sequence[Any]) -> None:
+    types = set(map(type, values)) - {NoneType}
+    if guess.is_text or not types:
+        return
+    if str not in types:
+        return guess.add(pa.array(map(str, filter(_is_given, values)), pa.string()))
+    strings = [value for value in values if type(value) is str and value not in _NOT_FINITE]
+    if "" in strings or not all(map(str.isascii, strings)):
+        return guess.add_text()
+    guess.add(pa.array(strings, pa.string()), DATE_HABITS, are_strings=True)
+    guess.add(pa.array(as_texts([v for v in values if type(v) is not str or v in _NOT_FINITE]), pa.string()))
+
+
+def _is_given(value: Any) -> bool:
+    return value is not None
+
+
+def _refuse_units(cells: Cells, guesses: list[Guess]) -> None:
+    """A second header would make text of every column, and be stored as a row."""
+    spoiled = []
+    for guess, texts in zip(guesses, cells.texts.values(), strict=True):
+        if not (first := texts[0].as_py()):
+            continue
+        if not guess.is_text:
+            return
+        (below := Guess()).add(texts[1:])
+        if below.type() != TEXT and first.lower() not in _NO_VALUE:
+            spoiled.append(first)
+    if len(spoiled) > 1 and len(texts) > _FEWEST_BELOW_UNITS:
+        cause = f"seems to be units or a second header, as {quoted(spoiled[0])} is unlike the cells below it"
+        raise malformed(cells.line_of(0), f"{cause}. Delete it, or create the table first")

@@ -1,0 +1,129 @@
+"""CSV and JSON as people save them: into a table that exists, and one made from the file."""
+
+import json
+from datetime import date, datetime
+
+import pyarrow as pa
+import pytest
+
+from rgma.bulk.decode import decode
+from rgma.files.survey import Survey
+from rgma.model.errors import PermanentError
+from rgma.model.formats import Format
+from rgma.model.table import Column, Name, Table
+from rgma.model.types import ColumnType
+
+TYPES = {"k": "VARCHAR", "x": "DOUBLE", "d": "DATE"}
+ROWS = [["0870", 1.234, date(2027, 2, 1)], ["b", -1234.5, date(2027, 1, 13)]]
+OBJECTS = [{"k": k, "x": x, "d": str(d)} for k, x, d in ROWS]
+CLEAN = "k,x,d\n0870,1.234,2027-02-01\nb,-1234.5,2027-01-13\n"
+
+
+def format_of(text):
+    return Format.JSON if text.lstrip("\ufeff").startswith(("[", "{")) else Format.CSV
+
+
+def types_of(*texts):
+    survey = Survey()
+    for text in texts:
+        survey.add(pa.BufferReader(text.encode()), format_of(text))
+    return {name.lower(): str(type) for name, type in survey.definition().columns.items()}
+
+
+def load(text, types=TYPES, limit=1 << 20):
+    table = Table(
+        "1", Name("default", "t"), tuple(Column(n, n, ColumnType.parse(t)) for n, t in types.items())
+    )
+    batches = decode(pa.BufferReader(text.encode()), format_of(text), table, limit)
+    return [[row.get(name) for name in types] for batch in batches for row in batch.to_pylist()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeffK;X;D\r\n0870;1,234;1.2.2027\r\n;;\r\nb;-1.234,5;13.01.2027\r\n;;\r\n",
+        "sep=;\nk;x;d\n0870;1,234;01/02/2027\nb;-1\N{NO-BREAK SPACE}234,5;13/01/2027\n",
+        'Report,,\n,,\nk,x,d\n0870,1.234,2/1/2027\nb,"-1,234.5",1/13/2027\n',
+        "k\tx\td\n0870\t1.234\t1 Feb 2027\nb\t\N{MINUS SIGN}1234.5\tJanuary 13, 2027\n",
+        "# Exported: today\n# By: me\n" + CLEAN.replace("2027-0", "2027/").replace("-01\n", "/1\n"),
+        "Exported,today\n\n" + CLEAN,
+        "Names,,Values\n" + CLEAN,
+        json.dumps(OBJECTS),
+        "\ufeff" + json.dumps(OBJECTS, indent=2).replace("\n", "\r\n"),
+        "".join(json.dumps(row, indent=1) for row in OBJECTS),
+        json.dumps(OBJECTS).replace("2027-02-01", "01/02/2027").replace("2027-01-13", "13/01/2027"),
+    ],
+)
+def test_each_loads_as_the_clean_one_does(text):
+    assert types_of(text) == TYPES
+    assert load(text) == load(text, limit=70) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("k,x,d\na,1,05/05/2027\nb,2,01/02/2027\n", "day first or month first.* line 3"),
+        ("k,d\na,13/01/2027\nb,01/13/2027\nc,01/02/2027\n", "day first or month first.* line 4"),
+        ('k,x\na,1\nb,"1,234"\n', "a fraction or thousands.* line 3"),
+        ("k;x\na;0,5\nb;1.234\n", "may be thousands.* line 3"),
+        ("k,x,d\na,1,\nb,2,\n\nTotal,3,\n,,\n", "Line 5 is 'Total'"),
+        ("k,x,d\n,kg,day\na,1,2027-01-01\nb,2,2027-01-01\n", "[Ll]ine 2"),
+        ("a,1.5\nb,2.5\n", "Line 1"),
+        ('[{"x": 1},\n {"x": 2}\n {"x": 3}]', "Line 2 does not start a whole"),
+        ('[{"x": 1},\n{"x": 2},\n', "Line 3 ends the file before"),
+        ('[\n{\n"x": 1},\n{"x": 2,\n"x": 3}]', "Line 4 .* twice"),
+        ("[1, 2]", "Line 1 does not start a whole"),
+    ],
+)
+def test_what_is_in_doubt_is_refused_by_line(text, cause):
+    for read in (load, types_of, lambda text: load(text, limit=40)):
+        with pytest.raises(PermanentError, match=cause):
+            read(text)
+
+
+@pytest.mark.parametrize("text", ["k,x\ntotal,1\n", "k,x\nTotal,1\na,2\nTotal,3\n", "k\na\nTotal\n"])
+def test_a_total_may_be_data(text):
+    assert len(load(text)) == text.count("\n") - 1
+
+
+def test_times_of_day_are_kept():
+    text = "t\n1/13/2027 12:05 AM\n13 Jan 2027 1:05:09.5 pm\n2027/1/13 03:00+02:00\n"
+    times = [(0, 5), (13, 5, 9, 500_000), (1, 0)]
+    assert load(text, types_of(text)) == [[datetime(2027, 1, 13, *time)] for time in times]
+
+
+@pytest.mark.parametrize(
+    ("values", "type"),
+    [
+        ("1 9007199254740993", "BIGINT"),
+        ("1 0870", "VARCHAR"),
+        ("1 +4412", "VARCHAR"),
+        ("1 0.30000000000000004 0.10000000000000001 1e-5 NaN", "DOUBLE"),
+        ("9007199254740993 0.25", "DECIMAL(38,2)"),
+        ("1 18446744073709551615", "DECIMAL(38,0)"),
+        ("9007199254740993 1e3", "VARCHAR"),
+        ("1 12e345", "VARCHAR"),
+        ("1 " + "9" * 39, "VARCHAR"),
+        ("1 true", "VARCHAR"),
+        ("TRUE false", "BOOLEAN"),
+        ("2027-01-01 2027-01-01T10:00:00+02:00", "TIMESTAMP"),
+        ("2027-01-01T10:00:00 2027-01-01T10:00:00.123456789", "TIMESTAMP_NS"),
+        ("2027-01-01 2027-02-30", "VARCHAR"),
+        ("10:00:00 23:59:59.5", "TIME"),
+        ('"0,1" "2,3"', "VARCHAR"),
+    ],
+)
+def test_a_type_loses_nothing_wherever_the_odd_value_comes(values, type):
+    together = "v\n" + values.replace(" ", "\n")
+    apart = [f"v\n{value}" for value in values.split()]
+    assert types_of(together) == types_of(*apart) == types_of(*reversed(apart)) == {"v": type}
+    assert len(load(together, {"v": type})) == len(apart)
+
+
+def test_json_keeps_its_strings_and_whatever_else_it_has():
+    text = '{"s":"12","m":1.50,"o":{"a":[1,"}"]},"f":"NaN"}\n{"S":"3","m":"n/a","f":1,"late":true}\n'
+    types = types_of(text)
+    assert types == {"s": "VARCHAR", "m": "VARCHAR", "o": "VARCHAR", "f": "DOUBLE", "late": "BOOLEAN"}
+    first, second = load(text, types)
+    assert (first[:3], second) == (["12", "1.50", '{"a":[1,"}"]}'], ["3", "n/a", None, 1, True])

@@ -113,11 +113,19 @@ class _Context:
     def has_node(self, name: str) -> bool:
         return self._engine.catalog.directory.named(name) is not None
 
+    def was_reimaged(self, name: str) -> bool:
+        nodes = self._engine.catalog.directory.nodes.values()
+        return not self._engine.membership.me.is_worker and any(
+            node.name == name and not node.is_member for node in nodes
+        )
+
     def nodes(self) -> list[str]:
         return [node.name for node in self._engine.catalog.directory.members()]
 
-    async def query(self, sql: str, parameters: Sequence[Any] = (), *, here: bool = False) -> list[Row]:
-        call = Call(NODE, sql, parameters)
+    async def query(
+        self, sql: str, parameters: Sequence[Any] = (), *, here: bool = False, partial: bool = False
+    ) -> list[Row]:
+        call = Call(NODE, sql, parameters, partial=partial)
         async with self._engine.reads.running(call, sql, is_own=here) as (rows, _):
             if rows.whole is not None and len(rows.whole) < 1000:
                 return stored_rows(rows.whole)

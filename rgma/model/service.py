@@ -55,10 +55,15 @@ class Context(Protocol):
     def has_node(self, name: str) -> bool:
         """This may be called on any thread."""
 
+    def was_reimaged(self, name: str) -> bool:
+        """Whether this node can read the rows of an earlier folder under that name."""
+
     def nodes(self) -> list[str]:
         """The names of all the nodes, also those that are away."""
 
-    async def query(self, sql: str, parameters: Sequence[Any] = (), *, here: bool = False) -> list[Row]:
+    async def query(
+        self, sql: str, parameters: Sequence[Any] = (), *, here: bool = False, partial: bool = False
+    ) -> list[Row]:
         """With `here`, of this node's own rows, which needs no other node. A worker may read only those."""
 
     async def execute(self, sql: str) -> None: ...

@@ -16,7 +16,7 @@ from rgma.model.clock import DAY, MINUTE
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError, quoted
 from rgma.model.service import Context, Row
 from rgma.monitor.actuator import Action, Control
-from rgma.monitor.executor import RESULTS, Executor, find_result, result
+from rgma.monitor.executor import RESULTS, Executor, find_result, has_had, result
 
 _TABLE = "monitor.controls"
 _NEW = f"SELECT *, RgmaTimestamp AS submitted FROM {_TABLE} WHERE RgmaTimestamp > make_timestamp(?::BIGINT)"
@@ -127,6 +127,8 @@ class Controls:
     async def _deliver(self, control: Control) -> None:
         while True:
             try:
+                if self._context.was_reimaged(control.host) and await has_had(self._context, control):
+                    return None
                 return await self._executor.send(control)
             except PermanentError as error:
                 return await self._give_up(control, "failed", error.message)

@@ -13,7 +13,9 @@ from rgma.monitor.actuator import Action, Control
 RESULTS = "monitor.control_results"
 
 _OPERATION = "control"
-_ONE = f"SELECT state FROM {RESULTS} WHERE host = ? AND caller = ? AND id = ? AND dry_run = ?"
+_KEY = "host = ? AND caller = ? AND id = ? AND dry_run = ?"
+_ONE = f"SELECT state FROM {RESULTS} WHERE {_KEY}"
+_BY_ITS_HOST = f"SELECT 1 FROM history({RESULTS}) WHERE {_KEY} AND RgmaOriginalServer = host"
 _RETRY_SECONDS = 1
 
 logger = logging.getLogger(__name__)
@@ -25,6 +27,12 @@ def result(control: Control, time: int, state: str, message: str) -> Row:
 
 async def find_result(context: Context, control: Control, *, here: bool) -> list[Row]:
     return await context.query(_ONE, [control.host, control.caller, control.id, control.dry_run], here=here)
+
+
+async def has_had(context: Context, control: Control) -> bool:
+    """Whether its host ever recorded it. A reimaged one has forgotten, but its site's archive has not."""
+    key = [control.host, control.caller, control.id, control.dry_run]
+    return bool(await context.query(_BY_ITS_HOST, key, partial=True))
 
 
 class Executor:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
-from harness import Federation, frozen
+from harness import Federation, frozen, stopped
 from monitoring import control, outcome, send_control, signed_in
 from observing import Subscriber, eventually, refusal
 
@@ -137,6 +137,17 @@ def test_a_dead_worker_takes_no_record_with_it_and_fails_no_query(grid):
     assert outcome(site, patient)[0] == "done"
     assert outcome(site, waiting)[0] == "interrupted"
     assert (grid.lines("count"), grid.lines("waits")) == (before + 1, 1)
+
+
+def test_a_reimaged_worker_does_not_run_a_control_again(grid):
+    site, worker = grid.site, grid.worker
+    done = control(site, **run("count", id="reinstall"))
+    before = grid.lines("count")
+    with stopped(worker):
+        shutil.rmtree(worker.data)
+    send_control(site, **run("count", id="reinstall"))
+    assert control(site, **run("count"))[0] == "done"  # It comes after the repeat.
+    assert (outcome(site, "reinstall"), grid.lines("count")) == (done, before + 1)
 
 
 def test_a_first_node_that_lost_its_folder_keeps_the_samples_from_before_its_catalog_came_back(tmp_path):

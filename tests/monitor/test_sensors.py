@@ -1,5 +1,6 @@
 """The built-in sensors, against /proc as read here."""
 
+import asyncio
 import os
 import pwd
 import shutil
@@ -13,6 +14,9 @@ import pytest
 from harness import RGMA, NodeProcess
 from monitoring import control, named_rows, signed_in
 from observing import Subscriber, eventually, refusal
+
+from rgma.model.errors import RgmaError
+from rgma.monitor.sensors.sensor import Asked, Guarded, Sensor
 
 TICKS = os.sysconf("SC_CLK_TCK")
 
@@ -197,3 +201,19 @@ def test_a_dead_mount_costs_only_its_own_row(tmp_path):
         assert node.rows("FROM monitor.host_load")
         waits = [path.read_text() for path in Path(f"/proc/{node.process.pid}/task").glob("*/wchan")]
         assert sum("fuse" in wait for wait in waits) <= 1
+
+
+def test_a_caller_never_gets_the_rows_that_an_earlier_one_asked_for():
+    async def measure(asked):
+        await asyncio.sleep(0.3 if asked.wanted else 0)
+        return [{"wanted": dict(asked.wanted)}]
+
+    async def after_one_who_left():
+        guarded = Guarded(Sensor("slow", measure), 0.2)
+        leaving = asyncio.create_task(guarded.measure(Asked({"pid": frozenset([7])})))
+        await asyncio.sleep(0)
+        leaving.cancel()
+        return await guarded.measure(Asked())
+
+    with pytest.raises(RgmaError, match=r"took over 0\.2 s"):
+        asyncio.run(after_one_who_left())

@@ -53,15 +53,18 @@ class Guarded:
         if self.sensor.is_instant:
             return await self._run(asked)
         async with self._turn:
-            if self._running and not self.failure:  # Its caller has left.
-                await asyncio.wait([self._running], timeout=self._most_seconds)
+            if self._running and not self.failure:  # Its caller has left, and asked for other rows.
+                await self._wait_for(self._running)
             if self.failure and (self._running or time.monotonic() < self._failed_at + _FAILURE_KEPT_SECONDS):
                 raise self.failure.with_traceback(None)
-            running = self._running = self._running or asyncio.create_task(self._run(asked))
+            running = self._running = asyncio.create_task(self._run(asked))
             running.add_done_callback(self._ended)
-            if not (await asyncio.wait([running], timeout=self._most_seconds))[0]:
-                raise self.fail("timeout", f"it took over {self._most_seconds:g} s")
+            await self._wait_for(running)
             return running.result()
+
+    async def _wait_for(self, running: "asyncio.Task[Sequence[Row]]") -> None:
+        if not (await asyncio.wait([running], timeout=self._most_seconds))[0]:
+            raise self.fail("timeout", f"it took over {self._most_seconds:g} s")
 
     def fail(self, code: str, reason: str) -> RgmaError:
         self.failure = PermanentError(code, f"its sensor {self.sensor.name} failed: {reason}")

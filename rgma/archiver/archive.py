@@ -114,6 +114,11 @@ class Archiver:
                 raise stale("The archive")
             return rows.chunk_from(source, table)
 
+        async def claimed(chunk: Chunk) -> Chunk:
+            if source.is_worker and len(chunk):
+                await intake.claim_for_worker(log, [chunk.batch])
+            return chunk
+
         def stored() -> int:
             return (
                 intake.upstreams.get(log, Upstream()).position
@@ -134,7 +139,7 @@ class Archiver:
 
                 async def receive(piece: Piece) -> None:
                     if isinstance(piece, Copied):
-                        await intake.commit(*await self._staged(checked(piece)), {})
+                        await intake.commit(*await self._staged(await claimed(checked(piece))), {})
                     elif source.is_worker:
                         raise disbelieved("a file")
                     else:
@@ -145,7 +150,7 @@ class Archiver:
                     if stretch.file or stretch.covers.keys() - {log}:
                         raise disbelieved("a file, or news of another node's log")
                     if stretch.rows:
-                        await asyncio.to_thread(checked, stretch.rows)
+                        await claimed(await asyncio.to_thread(checked, stretch.rows))
                 file = await asyncio.to_thread(delivery.segment, stretch.file) if stretch.file else None
                 return stretch, file
 

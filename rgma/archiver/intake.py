@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from rgma.catalog.directory import Cover
+from rgma.model.hidden import log_number
 from rgma.store import journal
 from rgma.store.commit import Payload
 from rgma.store.log import Log
@@ -37,6 +38,11 @@ class Intake:
 
     def cover(self, log: str) -> Cover:
         return self.covers.get(log) or Cover()
+
+    async def claim_for_worker(self, log: str, payloads: Sequence[Payload]) -> None:
+        """An admin's archive has no limit of its own, so one worker could fill the disk through it."""
+        if payloads and (creator := self.log.charged_to) and creator.is_admin:
+            await self._usage.claim_copies(log_number(log), payloads)
 
     async def commit(
         self,

@@ -16,6 +16,7 @@ from rgma.catalog.directory import Cover, Node, State, log_id
 from rgma.catalog.replication import BRIEF_PATIENCE, stale
 from rgma.catalog.schema import Rollup, View
 from rgma.consumer.federation import Federation
+from rgma.consumer.provenance import failed
 from rgma.consumer.recall import Recall
 from rgma.consumer.routes import spread
 from rgma.consumer.snapshot import Snapshot, of_chunks
@@ -93,6 +94,8 @@ class Roller:
                 terms.gaps.missing[node.name] = "it did not answer within the query's timeout"
             elif round.cancelled():
                 raise stale("The roll-up")
+            elif node.is_worker and isinstance(error := round.exception(), RgmaError):
+                terms.gaps.missing[node.name] = failed(error).reason
             else:
                 terms.gaps.add(round.result())
 

@@ -228,6 +228,10 @@ class Membership:
                 if complaint != error.code:
                     logger.warning("Cannot %s: %s", what, error)
                 complaint = error.code
+            except Exception:  # Or the node would run on, and silently never join again.
+                if complaint != "internal":
+                    logger.exception("Cannot %s", what)
+                complaint = "internal"
             await asyncio.sleep(_RETRY_SECONDS if complaint else seconds)
 
     async def _on_adopt(self, request: tuple[Revision, str], child: Caller[None]) -> str:

@@ -59,11 +59,16 @@ class Workers:
         network.serve(HOLD, self._on_hold)
         self._catalog.watchers.add(self._hang_up_on_former)
 
-    async def enrol(self, id: str, name: str, key: str, catalog: int) -> None:
+    async def enrol(self, id: str, name: str, key: str, catalog: int, most: int) -> None:
         """`key` is the digest of the worker's credential, and `catalog` the identity of any that it has."""
         if catalog not in (0, self._catalog.identity):
             raise PermanentError(
                 "conflict", "This folder belongs with another catalog. Join that, or give another --data."
+            )
+        own = [n for n in self._catalog.directory.members() if n.is_worker and n.parent == self._network.node]
+        if sum(node.name.lower() != name.lower() for node in own) >= most:
+            raise PermanentError(
+                "conflict", f"This site has the {most:,} workers that its workers.most allows. Forget some."
             )
         worker = Node(id, name, parent=self._network.node, outbound_only=True, is_worker=True, key=key)
         await self._network.call(self._replication.keeper, ENROL, worker)

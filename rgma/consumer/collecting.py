@@ -12,7 +12,7 @@ from rgma.consumer.federation import Federation
 from rgma.consumer.forwarding import FORWARD, Forwarded
 from rgma.consumer.fragments import FRAGMENT, Batch, Fragment, Piece
 from rgma.consumer.inquiry import AgainError, Inquiry
-from rgma.consumer.provenance import checked_batch, disbelieved
+from rgma.consumer.provenance import checked_batch, disbelieved, own_gaps
 from rgma.consumer.routes import spread
 from rgma.consumer.shapes import kinds_of, reduced_shapes
 from rgma.consumer.snapshot import Gathered, Scannable, Shape, Snapshot, with_versions
@@ -201,7 +201,8 @@ class Collector:
         return snapshots
 
     async def _fragment(self, node: str, pieces: list[Piece], patience: float) -> Reply:
-        fragment = Fragment(self._catalog.schema_revision, pieces, self._terms.asker(), self._now)
+        asker = self._terms.asker(only_for=" ".join(piece.sql for piece in pieces))
+        fragment = Fragment(self._catalog.schema_revision, pieces, asker, self._now)
         key = node, msgspec.msgpack.encode(fragment)
         fragment = msgspec.structs.replace(fragment, seconds=self._terms.wait_for_others())
         if key not in self._replies:
@@ -214,6 +215,8 @@ class Collector:
                 if worker:
                     if not 0 <= number < len(pieces):
                         raise disbelieved("rows that were not asked for")
+                    if sum(spool.nbytes for spool in spools) + len(data) > self._federation.most_from_worker:
+                        raise disbelieved("more than limits.caller_disk_mb allows")
                     form = self._forms[pieces[number].sql, pieces[number].mode]
                     checked_batch(data, worker, form.table, form.schema, form.columns)
                 await spools[number].add(data)
@@ -221,7 +224,9 @@ class Collector:
             answer = await self._membership.network.call(node, FRAGMENT, fragment, keep, patience=patience)
             for batch in answer.batches:
                 await keep(batch)
-            gaps = Gaps() if worker else answer.gaps  # A worker asks no other node.
+            if worker and not all(spool.nbytes for spool in spools):
+                raise disbelieved("only a part of its answer")
+            gaps = own_gaps(answer.gaps, worker) if worker else answer.gaps
             self._replies[key] = Reply(spools, gaps, time.perf_counter() - started, answer.revision)
         return self._replies[key]
 

@@ -16,3 +16,4 @@ class Federation:
     sources: Sources
     queries: Queries
     spools: Spools
+    most_from_worker: int  # Bytes, in answer to one request.

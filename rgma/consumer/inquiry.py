@@ -1,16 +1,22 @@
 """What one query finds out: which nodes are away, what they have, and whether the catalog is current."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
+from http import HTTPStatus
 
+from rgma.catalog.directory import Node
 from rgma.catalog.leases import SURVEY
 from rgma.catalog.membership import Membership
+from rgma.consumer.provenance import failed
 from rgma.consumer.terms import Terms
 from rgma.mediator.placement import Facts
-from rgma.model.errors import TemporaryError
+from rgma.model.errors import RgmaError
 from rgma.model.gaps import Gaps
 from rgma.peer.link import PATIENCE
+
+_MOST_STALE = 8
 
 Ask = Callable[[str, float], Awaitable[None]]  # Calls a node, with so much patience.
 
@@ -25,6 +31,7 @@ class Inquiry:
         self._membership = membership
         self._terms = terms
         self._confirming: asyncio.Task[bool] | None = None
+        self._times_stale: Counter[str] = Counter()
 
     def close(self) -> None:
         if self._confirming:
@@ -100,22 +107,38 @@ class Inquiry:
             return True
         except TimeoutError:
             reason = "it did not answer within the query's timeout"
-        except TemporaryError as error:
-            if error.code == "stale":
+        except RgmaError as error:
+            if error.code == "stale" and not self._is_stuck(node):
                 self.facts.reports.clear()
                 await self._membership.replication.try_to_catch_up(node)
                 raise AgainError from None
-            if error.code != "unavailable":
-                raise
-            reason = error.reason
+            reason = self._why_absent(node, error)
         self.facts.absent[node] = reason
         self.facts.reports.pop(node, None)
         return False
 
+    def _other_worker(self, id: str) -> Node | None:
+        node = self._membership.catalog.directory.nodes.get(id)
+        return node if node and node.is_worker and id != self._membership.me.id else None
+
+    def _is_stuck(self, node: str) -> bool:
+        self._times_stale[node] += 1
+        return bool(self._other_worker(node)) and self._times_stale[node] > _MOST_STALE
+
+    def _why_absent(self, node: str, error: RgmaError) -> str:
+        """Or raises. No worker can fail a partial query, nor any query by a fault of its own."""
+        if error.code == "unavailable":
+            return error.reason
+        if not (worker := self._other_worker(node)):
+            raise error
+        if error.status < HTTPStatus.INTERNAL_SERVER_ERROR and not self._terms.partial:
+            raise type(error)(error.code, f"At {worker.name}: {error}")
+        return failed(error).reason
+
     async def _lift_if_alive(self, node: str, limit: asyncio.Timeout, delay: float) -> None:
         """A node that is only slow is not away, so it may have all of the query's time."""
         await asyncio.sleep(delay)
-        with suppress(TemporaryError):
+        with suppress(RgmaError):
             await self._membership.network.call(node, SURVEY, [])
             if not limit.expired():
                 limit.reschedule(None)

@@ -14,6 +14,7 @@ from rgma.catalog.directory import State
 from rgma.catalog.keyvalue import Revision
 from rgma.catalog.membership import Membership
 from rgma.catalog.replication import BRIEF_PATIENCE
+from rgma.consumer.provenance import checked_batch
 from rgma.consumer.terms import Asker, Terms
 from rgma.mediator.simple import SimpleSelect
 from rgma.model.errors import RgmaError
@@ -52,7 +53,9 @@ async def is_catalog_current(membership: Membership) -> bool:
     return await membership.replication.try_to_catch_up() and membership.catalog.revision == revision
 
 
-async def look_up_at(membership: Membership, node: str, sql: str, terms: Terms) -> pa.RecordBatch | None:
+async def look_up_at(
+    membership: Membership, node: str, select: SimpleSelect, sql: str, terms: Terms
+) -> pa.RecordBatch | None:
     catalog, replication = membership.catalog, membership.replication
     request, revision = LookUp(catalog.schema_revision, sql, terms.asker()), catalog.revision
     asks_keeper = not replication.is_keeper and node != replication.keeper
@@ -60,9 +63,15 @@ async def look_up_at(membership: Membership, node: str, sql: str, terms: Terms) 
     try:
         rows, theirs = await membership.network.call(node, LOOK_UP, request, patience=BRIEF_PATIENCE)
         is_current = await confirming if confirming else replication.is_keeper or theirs == revision
+        if not (rows and is_current):
+            return None
+        if (source := catalog.directory.nodes[node]).is_worker:
+            asked = select.projection
+            assert asked
+            return checked_batch(rows, source, select.table, asked.schema, asked.columns)
+        return from_ipc(rows)
     except RgmaError:
         return None
     finally:
         if confirming:
             confirming.cancel()
-    return from_ipc(rows) if rows and is_current else None

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from rgma.bulk.ipc import from_ipc
 from rgma.catalog.directory import Node, log_id
-from rgma.model.errors import TemporaryError
+from rgma.model.errors import RgmaError, TemporaryError
+from rgma.model.gaps import Gaps
 from rgma.model.hidden import ORIGIN_LOG, log_number
 from rgma.model.overlap import may_overlap
 from rgma.model.predicate import And, Compare, Predicate
@@ -27,6 +28,16 @@ class DisbelievedError(TemporaryError):
 
 def disbelieved(what: str) -> DisbelievedError:
     return DisbelievedError("unavailable", f"it sent {what}")
+
+
+def failed(error: RgmaError) -> TemporaryError:
+    """A worker's error, as the reason that it is away."""
+    return TemporaryError("unavailable", f"it failed ({error.reason})")
+
+
+def own_gaps(gaps: Gaps, worker: Node) -> Gaps:
+    """A worker asks no other node, but a sensor of its own may fail."""
+    return Gaps({name: reason for name, reason in gaps.missing.items() if name == worker.name})
 
 
 def may_have(node: Node, table: Table, wanted: Predicate) -> bool:

@@ -18,7 +18,7 @@ from rgma.catalog.keyvalue import Revision
 from rgma.catalog.membership import Membership
 from rgma.consumer.channel import Piece, Router
 from rgma.consumer.feed import MAILBOX_BYTES
-from rgma.consumer.provenance import checked_batch, may_have
+from rgma.consumer.provenance import checked_batch, failed, may_have
 from rgma.consumer.reader import Interest
 from rgma.consumer.recall import Recall
 from rgma.consumer.terms import Asker, Terms
@@ -226,7 +226,7 @@ class Taps:
                 return True
             follow = Follow(
                 membership.catalog.schema_revision,
-                self._terms.asker(),
+                self._terms.asker(only_for=""),
                 interest.table.id,
                 interest.projection.slots,
                 to_json(interest.predicate, by_slot=True),
@@ -237,7 +237,13 @@ class Taps:
                 tap.is_from_end and not tap.has_tried.is_set(),
                 tap.unwanted_before,
             )
-            await self._read_archived(tap, node, await membership.call(tap.node, FOLLOW, follow, receive))
+            try:
+                end = await membership.call(tap.node, FOLLOW, follow, receive)
+            except PermanentError as error:
+                if node.is_worker and error.code != "cursor_expired":  # It must not end the others' rows.
+                    raise failed(error) from None
+                raise
+            await self._read_archived(tap, node, end)
         except TemporaryError as error:
             tap.trouble = error.reason
         return False

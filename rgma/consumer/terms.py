@@ -1,6 +1,7 @@
 """On whose behalf a query runs, and what answer they will take."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from rgma.model.predicate import ALWAYS, Predicate, from_json, to_json
 from rgma.model.table import Table
 
 _SHARE_OF_TIME_LEFT = 0.8
+_PARAMETER = re.compile(r"\$(\d+)")
 
 
 @dataclass(slots=True)
@@ -54,10 +56,15 @@ class Terms:
             return None
         return (self.deadline - asyncio.get_running_loop().time()) * _SHARE_OF_TIME_LEFT
 
-    def asker(self) -> "Asker":
+    def asker(self, only_for: str | None = None) -> "Asker":
+        """With `only_for`, parameters that this SQL lacks are NULL: they may be another table's values."""
+        parameters = self.parameters
+        if only_for is not None:
+            used = set(_PARAMETER.findall(only_for))
+            parameters = [value if str(n) in used else None for n, value in enumerate(parameters, 1)]
         return Asker(
             self.principal,
-            msgspec.json.encode([parameter_to_json(value) for value in self.parameters]),
+            msgspec.json.encode([parameter_to_json(value) for value in parameters]),
             dict(self.stored_only),
         )
 

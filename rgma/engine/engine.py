@@ -80,7 +80,7 @@ class Engine:
         services: Sequence[Service],
     ) -> None:
         me = identity.node
-        self.limits = limits
+        self.limits, self.vouching = limits, vouching
         self._has_left = False
         self._mending: asyncio.Task[None] | None = None
         built_in = [system_table(name, per_node=name in system.PER_NODE) for name in BUILT_IN]
@@ -103,7 +103,9 @@ class Engine:
         self._queries = queries = Queries(store, slots=limits.queries, most_seconds=limits.query_seconds)
         self.sensors = Sensors(me.name, clock)
         sources = Sources(catalog, store, responders, self.sensors, me.name)
-        federation = Federation(membership, routes, sources, queries, spools)
+        federation = Federation(
+            membership, routes, sources, queries, spools, megabytes(limits.caller_disk_mb)
+        )
         membership.network.serve(
             FRAGMENT, Fragments(membership.replication, routes, sources, queries, activity).run
         )

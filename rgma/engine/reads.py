@@ -102,7 +102,7 @@ class Reads:
         if node == membership.me.id:
             rows = await self._from_view(route, literals) if await is_catalog_current(membership) else None
         elif node:
-            rows = await look_up_at(membership, node, route.sql, terms)
+            rows = await look_up_at(membership, node, route.direct, route.sql, terms)
         if rows is None:
             return Query(self.running(terms, route.sql))
         self._activity.note(terms.principal, terms.sql, len(rows))

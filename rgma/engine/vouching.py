@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Annotated
 
 import msgspec
 
@@ -15,10 +16,11 @@ _SUPERUSER = ("root", "#0")
 
 
 class WorkerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Both are patterns, as in a shell."""
+    """Users and groups are patterns, as in a shell."""
 
-    users: tuple[str, ...] = ("*",)
+    users: tuple[str, ...] = ()  # Whoever controls a worker gets their rights, to other hosts' rows too.
     groups: tuple[str, ...] = ()  # Tokens and JWTs have groups of the same names, so none is safe to assume.
+    most: Annotated[int, msgspec.Meta(ge=0)] = 20_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Vouching:
         raise PermanentError(
             "forbidden",
             f"Worker {worker} cannot vouch for {quoted(claimed.name)}: it speaks only for the local users "
-            "in its site's workers.users, and never for root or an admin. Ask at the site's node.",
+            "in its site's workers.users, and never for root or an admin. Ask at the site's node, or have "
+            "its admin list you there.",
         )
 
 

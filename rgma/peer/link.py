@@ -68,11 +68,23 @@ def absent(reason: str) -> TemporaryError:
     return TemporaryError("unavailable", reason)
 
 
+def unreadable() -> TemporaryError:
+    return absent("it sent a message that cannot be read")
+
+
+def _error_in(body: memoryview) -> RgmaError:
+    try:
+        return RgmaError.from_json(msgspec.json.decode(body))
+    except (msgspec.DecodeError, LookupError, TypeError, AttributeError):
+        return unreadable()
+
+
 @dataclass(slots=True)
 class _Outgoing:
     patience: float
     alarm: asyncio.Timeout
     frames: deque[tuple[int, memoryview]] = field(default_factory=deque)
+    unread: int = 0  # What those frames cost.
     waiter: "asyncio.Future[None] | None" = None
 
 
@@ -103,7 +115,7 @@ class Link:
         """Carry calls until the connection ends."""
         self._watch(_TICK)
         try:
-            while (frame := await self._socket.receive()) is not None:
+            while (frame := await self._socket.receive()) is not None and self.is_open:
                 self.silence, self._has_pinged = 0, False
                 kind, number = _HEAD.unpack_from(frame)
                 self._take(kind, number, memoryview(frame)[_HEAD.size :])
@@ -150,7 +162,7 @@ class Link:
             if self._outgoing.pop(number, None) and not is_over and self.is_open:
                 self._spawn(self._send(_Kind.CANCEL, number))
         if kind == _Kind.ERROR:
-            raise RgmaError.from_json(msgspec.json.decode(body))
+            raise _error_in(body)
         return body
 
     async def _next(self, call: _Outgoing) -> tuple[int, memoryview]:
@@ -159,6 +171,7 @@ class Link:
                 raise absent("its connection was lost")
             call.waiter = asyncio.get_running_loop().create_future()
             await call.waiter
+        call.unread -= len(call.frames[0][1]) + _COST_OF_A_PART
         return call.frames.popleft()
 
     async def _send(self, kind: _Kind, number: int, body: Body = b"") -> None:
@@ -172,6 +185,9 @@ class Link:
             self._incoming[number] = _Incoming(self._spawn(self._answer(number, body)))
         elif kind <= _Kind.ERROR:
             if call := self._outgoing.get(number):
+                if call.unread >= _WINDOW and (kind == _Kind.PART or call.frames[-1][0] != _Kind.PART):
+                    return self.close()  # It ignores the window, and could fill this node's memory.
+                call.unread += len(body) + _COST_OF_A_PART
                 call.frames.append((kind, body))
                 _wake(call.waiter)
         elif kind == _Kind.PING:

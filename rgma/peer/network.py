@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from rgma.model.errors import PermanentError, quoted
-from rgma.peer.link import PATIENCE, Body, Link, Send, Socket, absent
+from rgma.peer.link import PATIENCE, Body, Link, Send, Socket, absent, unreadable
 
 Request = TypeVar("Request")
 Part = TypeVar("Part")
@@ -104,8 +104,13 @@ class Network:
         target = node if isinstance(node, str) else None
         envelope = _Envelope(self.node, target, operation.name, patience, 0, msgspec.Raw(_encode(request)))
         link = await self._link_towards(node, patience) if isinstance(node, str) else node
-        body = await link.call(_encode(envelope), lambda part: on_part(operation.read_part(part)), patience)
-        reply = operation.read_reply(body)
+        try:
+            body = await link.call(
+                _encode(envelope), lambda part: on_part(operation.read_part(part)), patience
+            )
+            reply = operation.read_reply(body)
+        except msgspec.DecodeError:
+            raise unreadable() from None
         return reply
 
     async def connect(self, url: str) -> tuple[Link, str]:

@@ -16,7 +16,7 @@ from rgma.consumer.provenance import checked_batch
 from rgma.engine.engine import Engine
 from rgma.model.caller import Action, Principal
 from rgma.model.clock import SECOND
-from rgma.model.errors import TemporaryError
+from rgma.model.errors import RgmaError
 from rgma.model.hidden import STORE
 from rgma.model.table import Name, Table
 from rgma.peer.link import PATIENCE
@@ -122,7 +122,9 @@ class Registry:
             try:
                 patience = membership.patience_for(node, PATIENCE)
                 listing = await membership.network.call(node, _LIST, table.id, patience=patience)
-            except TemporaryError:
+            except RgmaError as error:
+                if not self._is_excused(node, error):
+                    raise
                 return found.away.append(directory.nodes[node].name)
             own = f"{directory.nodes[node].name}/"
             found.entries += [entry for entry in listing.entries if entry.node == node]
@@ -184,9 +186,15 @@ class Registry:
                 asked = [table.column(name) for name in columns]
                 schema = pa.schema((column.slot, arrow_type(column.type)) for column in asked)
                 checked_batch(rows, node, table, schema, asked)
-        except TemporaryError as error:
+        except RgmaError as error:
+            if not self._is_excused(entry.node, error):
+                raise
             return None, [f"Producer {entry.id} did not answer: {error}"]
         return from_ipc(rows) if rows else None, warnings
+
+    def _is_excused(self, node: str, error: RgmaError) -> bool:
+        """A worker's error costs a query only that worker's rows."""
+        return error.retry or self._engine.catalog.directory.nodes[node].is_worker
 
     async def _on_static(self, static: _Static, caller: Caller[None]) -> _Rows:
         await self._membership.replication.agree_on(static.schema, caller.node)

@@ -143,7 +143,9 @@ class Doors:
     async def _enrol(self, request: web.BaseRequest) -> web.StreamResponse:
         self._sign_in.check_may_enrol(request, self._engine.catalog.directory)
         worker = _decoded(_APPLICATION, await self.bodies.text(request, _LARGEST_APPLICATION, "/enrol"))
-        await self._engine.membership.workers.enrol(worker.id, worker.name, worker.key, worker.catalog)
+        await self._engine.membership.workers.enrol(
+            worker.id, worker.name, worker.key, worker.catalog, self._engine.vouching.allowed.most
+        )
         by = Principal(f"worker:{worker.name}", request.remote or "")
         self._engine.audit.record(by, "node", f"Enrolled {worker.name}")
         return json_reply({"ok": True})

@@ -21,6 +21,7 @@ from rgma.server.trust import Trust
 
 PROTOCOL = "rgma.1"
 _CONNECT_SECONDS = 30
+_LARGEST_FROM_WORKER = 1 << 30  # Of one message, which is held in memory.
 
 
 class Application(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -51,8 +52,8 @@ async def accept(
     request: web.BaseRequest, network: Network, admit: Callable[[], str | None]
 ) -> web.StreamResponse:
     """`admit` raises for a stranger, and names a worker."""
-    admit()
-    socket = web.WebSocketResponse(protocols=[PROTOCOL], compress=False, max_msg_size=0, timeout=0)
+    largest = _LARGEST_FROM_WORKER if admit() else 0
+    socket = web.WebSocketResponse(protocols=[PROTOCOL], compress=False, max_msg_size=largest, timeout=0)
     if socket.can_prepare(request).protocol != PROTOCOL or not (transport := request.transport):
         raise PermanentError(
             "invalid_request", f"/peer is a WebSocket of the protocol {PROTOCOL}, for other nodes."

@@ -1,4 +1,7 @@
-"""How much of the disk each caller takes: with the rows that they wrote, and their archives and roll-ups."""
+"""How much of the disk each caller takes: with the rows that they wrote, and their archives and roll-ups.
+
+A worker's copies in admins' archives count too. They go by its log, which it cannot misstate.
+"""
 
 import asyncio
 import time
@@ -7,17 +10,19 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import length_hint
 from weakref import WeakKeyDictionary
 
-import pyarrow as pa
-
+from rgma.bulk.types import arrow_type
 from rgma.model.caller import Principal
 from rgma.model.errors import TemporaryError
-from rgma.model.hidden import CALLER
+from rgma.model.hidden import CALLER, ORIGIN_LOG
+from rgma.model.table import Column
 from rgma.store.commit import Payload
 from rgma.store.log import Log
 from rgma.store.parts import Part
 from rgma.store.segment import Segment
 
 _RECOUNT_SECONDS = 1
+
+_Payer = str | int  # A caller's name, or the number of a log.
 
 
 class Usage:
@@ -26,16 +31,22 @@ class Usage:
     def __init__(self, logs: Callable[[], Iterable[Log]], most_mb: float) -> None:
         self._logs = logs
         self._most_mb = most_mb
-        self._used: Counter[str] = Counter()
+        self._used: Counter[_Payer] = Counter()
         self._counted_at: float | None = None
         self._counting = asyncio.Lock()
-        self._by_file: WeakKeyDictionary[Segment, Counter[str]] = WeakKeyDictionary()
+        self._by_file: WeakKeyDictionary[Segment, Counter[_Payer]] = WeakKeyDictionary()
 
-    def _has_room(self, caller: str, size: int) -> bool:
+    def _has_room(self, caller: _Payer, size: int) -> bool:
         return self._counted_at is not None and self._used[caller] + size <= self._most_mb * 2**20
 
     async def claim(self, principal: Principal, payloads: Sequence[Payload]) -> None:
-        caller, size = principal.name, sum(map(_size, payloads))
+        await self._claim(principal.name, f"The rows, archives and roll-ups of {principal.name}", payloads)
+
+    async def claim_copies(self, log: int, payloads: Sequence[Payload]) -> None:
+        await self._claim(log, "That worker's archived rows of the table", payloads)
+
+    async def _claim(self, caller: _Payer, what: str, payloads: Sequence[Payload]) -> None:
+        size = sum(map(_size, payloads))
         if not self._has_room(caller, size):
             async with self._counting:
                 if self._counted_at is None or time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
@@ -47,21 +58,21 @@ class Usage:
             if not self._has_room(caller, size):
                 raise TemporaryError(
                     "disk_full",
-                    f"The rows, archives and roll-ups of {caller} on this node would take over the "
-                    f"{self._most_mb:g} MB that limits.caller_disk_mb allows. Delete some, or let them "
-                    "expire.",
+                    f"{what} on this node would take over the {self._most_mb:g} MB that "
+                    "limits.caller_disk_mb allows. Delete some, or let them expire.",
                 )
         self._used[caller] += size
 
-    def _count(self, parts: Sequence[tuple[Part, Principal | None]]) -> Counter[str]:
-        used: Counter[str] = Counter()
+    def _count(self, parts: Sequence[tuple[Part, Principal | None]]) -> Counter[_Payer]:
+        used: Counter[_Payer] = Counter()
         for part, charged_to in parts:
-            if charged_to:
+            if charged_to and not charged_to.is_admin:
                 used[charged_to.name] += part.disk_bytes
                 continue
+            by = ORIGIN_LOG if charged_to else CALLER
             if isinstance(part, Segment) and part not in self._by_file:
-                self._by_file[part] = _shares(part)
-            used.update(self._by_file[part] if isinstance(part, Segment) else _shares(part))
+                self._by_file[part] = _shares(part, by)
+            used.update(self._by_file[part] if isinstance(part, Segment) else _shares(part, by))
         return used
 
 
@@ -71,13 +82,13 @@ def _size(payload: Payload) -> int:
     return payload.disk_bytes if isinstance(payload, Segment) else int(payload.nbytes)
 
 
-def _shares(part: Part) -> Counter[str]:
-    shares: Counter[str] = Counter()
+def _shares(part: Part, by: Column) -> Counter[_Payer]:
+    shares: Counter[_Payer] = Counter()
     constants = part.entry.constants if isinstance(part, Segment) else part.chunk.constants
-    if CALLER.slot in constants:
-        shares[constants[CALLER.slot]] = part.disk_bytes
-    elif part.has(CALLER.slot):
-        for chunk in part.chunks([CALLER.slot]):
-            for found in chunk.column(CALLER.slot, pa.string()).value_counts().to_pylist():
+    if by.slot in constants:
+        shares[constants[by.slot]] = part.disk_bytes
+    elif part.has(by.slot):
+        for chunk in part.chunks([by.slot]):
+            for found in chunk.column(by.slot, arrow_type(by.type)).value_counts().to_pylist():
                 shares[found["values"]] += part.disk_bytes * found["counts"] // len(part)
     return shares

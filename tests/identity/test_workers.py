@@ -1,5 +1,7 @@
 """What a worker may do, and what it may not even if its code has been changed."""
 
+import asyncio
+import os
 import shutil
 import uuid
 from contextlib import contextmanager
@@ -12,16 +14,21 @@ from harness import JOIN_TOKEN, Http, stopped, worker_token
 from observing import Subscriber, eventually, refusal
 
 import rgma
+from rgma.bulk.ipc import to_ipc
 from rgma.catalog.directory import Claim, Holding, Report
+from rgma.catalog.keyvalue import EMPTY
 from rgma.catalog.leases import HEARTBEAT, SURVEY, Heartbeat
-from rgma.catalog.replication import HOLD
+from rgma.catalog.replication import HOLD, stale
 from rgma.catalog.workers import WORKER_BEAT
+from rgma.consumer.fragments import FRAGMENT, Answer, Fragment
 from rgma.consumer.terms import Terms
 from rgma.consumer.uplink import PASS_UP, Passed
+from rgma.engine.limits import Limits
 from rgma.engine.publishing import Publishing
 from rgma.engine.vouching import WorkerSettings
 from rgma.model.caller import Attribute, Principal
-from rgma.model.errors import PermanentError
+from rgma.model.errors import PermanentError, TemporaryError
+from rgma.model.gaps import Gaps
 from rgma.server.signin import SignIn
 
 OPEN_TO_WORKERS = {"adopt", "catalog.pull", "worker heartbeat", "worker holding", "pass up"}
@@ -258,13 +265,17 @@ def altered(**methods):
 
 
 @pytest.mark.parametrize("column", ["host", "RgmaOriginalServer"])
-def test_nothing_takes_a_row_that_an_altered_worker_publishes_as_another(grid, t, column, caplog):
+def test_nothing_takes_a_row_that_an_altered_worker_publishes_as_another(
+    grid, t, column, caplog, monkeypatch
+):
     hub, site, w1, _ = grid
     hub.sql(f"CREATE ARCHIVE {t}_copy ON {t}")
     site.sql(f"CREATE MATERIALIZED VIEW {t}_sum AS SELECT {column} AS node, sum(v) FROM {t} GROUP BY ALL")
     honest = [["w1", 1], ["w2", 2]]
     assert hub.rows(f"FROM {t}_sum ORDER BY 1") == honest
     eventually(lambda: hub.value("SELECT lag FROM rgma.archives WHERE name = ?", [f"{t}_copy"]) == 0)
+    report = w1.engine.membership._report(None)  # Once it tells of that row, the archive cannot stand in.
+    monkeypatch.setattr(w1.engine.membership, "_report", lambda _: report)
     origin, server = Publishing._origin, {"_server": "w1" if column == "host" else "w2"}
     with Subscriber(hub, f"SELECT {column}, v FROM {t}") as subscriber:
         with altered(allowed=lambda *_: None, _origin=lambda *given: origin(*given) | server):
@@ -283,6 +294,7 @@ def test_nothing_takes_a_row_that_an_altered_worker_publishes_as_another(grid, t
     assert f"rows whose {column} is another node's" in refused.error["message"]
     assert hub.rows(f"SELECT {column}, v FROM {t} ORDER BY 1") == honest  # From the archive.
     assert hub.post(f"FROM {t}_sum ORDER BY 1", query="partial=true").json()["rows"] == honest
+    monkeypatch.undo()
     eventually(lambda: "cannot take rows from w1" in caplog.text)
     assert hub.value("SELECT lag FROM rgma.archives WHERE name = ?", [f"{t}_copy"]) == 1
 
@@ -306,16 +318,164 @@ def test_a_worker_cannot_slip_a_host_in_under_another_columns_name(grid, monkeyp
     hub.sql("CREATE TABLE pairs (host TEXT, note TEXT) WITH (host = host)")
     w1.sql("INSERT INTO pairs VALUES ('w1', 'w2')")
     w2.sql("INSERT INTO pairs VALUES ('w2', 'true')")
-    handlers = w1.engine.membership.network._handlers
-    operation, run = handlers["fragment"]
 
-    async def swapped(fragment, caller):
+    async def swapped(fragment, caller, run):
         pieces = [msgspec.structs.replace(p, sql="SELECT note, host FROM pairs") for p in fragment.pieces]
         return await run(msgspec.structs.replace(fragment, pieces=pieces), caller)
 
-    monkeypatch.setitem(handlers, "fragment", (operation, swapped))
+    answer_with(monkeypatch, w1, "fragment", swapped)
     reply = hub.post("FROM pairs", query="partial=true").json()
     assert (reply["rows"], reply["missing"]) == ([["w2", "true"]], ["w1"])
+
+
+def answer_with(monkeypatch, worker, name, change):
+    """`change` gets the request, the caller and the worker's own handler."""
+    handlers = worker.engine.membership.network._handlers
+    operation, run = handlers[name]
+    monkeypatch.setitem(handlers, name, (operation, lambda request, caller: change(request, caller, run)))
+
+
+def raising(error):
+    async def change(*_):
+        raise error
+
+    return change
+
+
+def giving(reply):
+    async def change(*_):
+        return reply
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (raising(PermanentError("corrupt", "A file is damaged.")), "it failed (A file is damaged)"),
+        (raising(stale("The schema")), "it failed (The schema"),
+        (giving("nonsense"), "cannot be read"),
+        (giving(Answer([], Gaps(), EMPTY)), "only a part"),
+    ],
+)
+def test_a_broken_worker_counts_as_away(grid, t, monkeypatch, change, reason):
+    hub, _, w1, _ = grid
+    answer_with(monkeypatch, w1, "fragment", change)
+    error = hub.post(f"FROM {t}").error
+    assert error["missing"] == ["w1"] and reason in error["message"]
+    reply = hub.post(f"FROM {t}", query="partial=true").json()
+    assert (reply["rows"], reply["missing"]) == ([["w2", 2]], ["w1"])
+
+
+def test_a_workers_error_names_it_and_spares_partial_queries_and_subscriptions(grid, t, monkeypatch):
+    hub, _, w1, w2 = grid
+    sql = f"SELECT sum(v) FROM history({t})"
+    for name in ("fragment", "follow", "reduce"):
+        answer_with(monkeypatch, w1, name, raising(PermanentError("query_failed", "No.")))
+    assert hub.post(sql).error == {"code": "query_failed", "message": "At w1: No.", "retry": False}
+    hub.sql(f"CREATE MATERIALIZED VIEW {t}_sum AS SELECT sum(v) FROM {t}")
+    for query in (sql, f"FROM {t}_sum"):
+        reply = hub.post(query, query="partial=true").json()
+        assert (reply["rows"], reply["missing"]) == ([[2]], ["w1"])
+    with Subscriber(hub, f"SELECT v FROM {t}", partial="true") as subscriber:
+        w2.sql(f"INSERT INTO {t} VALUES ('w2', 3)")
+        assert subscriber.values(1) == [3]
+
+
+def test_a_worker_is_sent_only_the_parameters_of_its_own_part(grid, t, monkeypatch):
+    hub, _, w1, _ = grid
+    sent = []
+
+    async def noting(request, caller, run):
+        sent.append(msgspec.msgpack.encode(request))
+        return await run(request, caller)
+
+    answer_with(monkeypatch, w1, "fragment", noting)
+    hub.sql(f"CREATE TABLE {t}_own (word TEXT, v INT)")
+    hub.sql(f"INSERT INTO {t}_own VALUES ('hushed', 1)")
+    sql = f"SELECT host FROM {t} JOIN {t}_own USING (v) WHERE word = ? AND host = ?"
+    assert hub.rows(sql, ["hushed", "w1"]) == [["w1"]]
+    assert sent and not any(b"hushed" in request for request in sent)
+
+
+def test_a_worker_that_ignores_the_window_is_hung_up_on(grid, t, monkeypatch):
+    _, site, w1, _ = grid
+
+    async def flooding(request, caller, run):
+        for call in caller.link._incoming.values():
+            call.room = 1 << 40
+        for _ in range(8):
+            await caller.send((0, memoryview(bytes(1 << 20))))
+
+    async def slowly(part):
+        await asyncio.sleep(0.2)
+
+    answer_with(monkeypatch, w1, "fragment", flooding)
+    network, id = site.engine.membership.network, w1.engine.membership.me.id
+    link, request = network.links[id], Fragment(EMPTY, [], Terms(Principal("a", "")).asker(), 0)
+    with pytest.raises(TemporaryError, match="connection was lost"):
+        site.wait(network.call(id, FRAGMENT, request, slowly))
+    assert not link.is_open
+    monkeypatch.undo()
+    eventually(lambda: site.post(f"FROM {t}").status == 200)
+
+
+def test_a_worker_measures_only_as_itself_and_its_failed_sensor_is_told_of(grid, monkeypatch):
+    hub, _, w1, _ = grid
+    rows, sql = [{"load1": 1.0}], "SELECT host, load1 FROM monitor.host_load WHERE host = 'w1'"
+
+    async def measure(_):
+        if not rows:
+            raise PermanentError("timeout", "its sensor hung")
+        return rows
+
+    monkeypatch.setitem(w1.engine.sensors.measures, "monitor.host_load", measure)
+    assert hub.rows(sql) == [["w1", 1.0]]
+    forged = to_ipc(pa.record_batch({"host": ["w2"], "load1": [9.0]}))
+    answer_with(monkeypatch, w1, "look up", giving((memoryview(forged), hub.engine.catalog.revision)))
+    assert hub.rows(sql) == [["w1", 1.0]]
+    rows.clear()
+    for query in (sql, "FROM monitor.host_load"):
+        assert "w1, as its sensor hung" in hub.post(query).error["message"]
+
+
+def test_a_worker_that_meets_a_fault_while_joining_says_so_and_tries_again(grid, t, monkeypatch, caplog):
+    _, site, w1, _ = grid
+
+    async def hang_up():
+        site.engine.membership.network.links[w1.engine.membership.me.id].close()
+
+    monkeypatch.setattr(w1.engine.membership.replication, "reconcile", raising(KeyError("table")))
+    site.wait(hang_up())
+    eventually(lambda: "KeyError: 'table'" in caplog.text)
+    monkeypatch.undo()
+    eventually(lambda: site.post(f"FROM {t}").status == 200)
+
+
+def test_by_default_a_worker_speaks_for_no_user(w0, user):
+    assert "workers.users" in user(w0, "unix:alice").post("FROM monitor.processes").error["message"]
+
+
+def test_a_site_limits_its_workers_and_what_each_sends(nodes, caplog):
+    settings = {"workers": WorkerSettings(most=2), "limits": Limits(caller_disk_mb=1)}
+    site = nodes.enter_context(NodeThread(nodes.folder / "site", nodes.clock, "site", **settings))
+    loud, quiet = nodes.add_worker("loud", site), nodes.add_worker("quiet", site)
+    with pytest.raises(PermanentError, match=r"workers\.most"):
+        nodes.add_worker("third", site)
+    site.sql("CREATE TABLE t (v TEXT)")
+    site.sql("CREATE ARCHIVE copy ON t")
+
+    def has_filled_its_share():
+        loud.load("t", pa.table({"v": [os.urandom(150_000).hex()]}))
+        return "archived rows of the table on this node would take over the 1 MB" in caplog.text
+
+    eventually(has_filled_its_share)
+    site.sql("CREATE TABLE large (v TEXT)")
+    loud.load("large", pa.table({"v": [os.urandom(600_000).hex()]}))
+    assert "more than limits.caller_disk_mb" in site.post("FROM large").error["message"]
+    quiet.sql("INSERT INTO t VALUES ('heard')")
+    [log] = (stored.log for stored in quiet.engine.store.tables.values() if stored.log.end)
+    eventually(lambda: list(log.followers.values()) == [1])
 
 
 def test_archives_and_roll_ups_take_a_workers_rows_and_replay_those_that_it_has_let_go(nodes):

@@ -63,7 +63,8 @@ def host(public, tmp_path_factory):
     folder = tmp_path_factory.mktemp("host")
     environment = {"RGMA_HOST_DIR": str(public / "host"), "XDG_STATE_HOME": str(folder / "state")}
     arguments = ("--name", "n1", "--site", "RAL")
-    with NodeProcess(folder / "data", *arguments, environment=environment, sensors=True) as node:
+    options = {"config": 'workers.users = ["nobody"]', "environment": environment, "sensors": True}
+    with NodeProcess(folder / "data", *arguments, **options) as node:
         yield node
 
 

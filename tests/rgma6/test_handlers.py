@@ -8,9 +8,13 @@ import threading
 from contextlib import contextmanager
 from copy import copy
 
+import pyarrow as pa
 import pytest
+from clocked import ClockedFederation
 from harness import Federation
-from old_client import ON_DEMAND, OldClient, self_signed
+from old_client import ON_DEMAND, SECONDARY, OldClient, self_signed
+
+from rgma.bulk.ipc import to_ipc
 
 ROWS = [{"id": "1", "note": "a &amp; b"}, {"id": "2", "note": None}, {"id": "3", "note": "secret"}]
 TYPES = {"id": 4, "note": 12}
@@ -151,3 +155,32 @@ def test_another_address_needs_the_configurations_leave(tmp_path):
         table = strict.table()
         lenient.producer(table, ON_DEMAND, **address)
         assert strict.rows(f"SELECT id FROM default.{table}", "static") == [["1"], ["2"], ["3"]]
+
+
+def test_a_worker_answers_for_its_own_host_and_leaves_the_rest_to_its_site(tmp_path):
+    with ClockedFederation(tmp_path) as nodes, handler() as (address, _):
+        worker = nodes.add_worker("secret", site := nodes.add("site"))
+        at_site, at_worker = OldClient(site), OldClient(worker)
+        site.sql("CREATE TABLE t (id INTEGER, note VARCHAR(200)) WITH (host = note)")
+        site.sql("GRANT SELECT, INSERT ON t TO PUBLIC")
+        at_worker.producer("t", ON_DEMAND, **address)
+        select, handlers = "SELECT id, note FROM default.t", worker.engine.membership.network._handlers
+        assert ["1", "a & b"] not in at_site.query(select, "static").rows
+
+        async def as_another(request, caller):
+            slots = [
+                site.engine.catalog.schema.tables["default.t"].column(name).slot for name in request.columns
+            ]
+            return memoryview(to_ipc(pa.record_batch([pa.array([1], pa.int32()), ["site"]], slots))), []
+
+        handlers["rgma6 static"] = handlers["rgma6 static"][0], as_another
+        answer = at_site.query(select, "static")
+        assert answer.rows == [] and "rows whose note is another node's" in answer.message
+
+        for attempt in (
+            lambda: at_worker.query(select),
+            lambda: at_worker.table(),
+            lambda: at_worker.producer("t", SECONDARY),
+        ):
+            with pytest.raises(AssertionError, match="its site"):
+                attempt()

@@ -35,6 +35,7 @@ from rgma.server.replies import error_reply, json_reply, reply_with, send_reques
 from rgma.server.rgma6_door import Rgma6Door
 from rgma.server.signin import SignIn
 from rgma.server.tokens import Wanted
+from rgma.server.web_door import web_file
 
 T = TypeVar("T")
 Door = Callable[[web.BaseRequest, Principal, str], Awaitable[web.StreamResponse]]
@@ -115,6 +116,8 @@ class Doors:
                 return json_reply(self._about)
             if first == "ca" and not slash and request.method == "GET":
                 return self._sign_in.trust.ca_reply()
+            if first + slash in ("", "web/") and request.method in ("GET", "HEAD"):
+                return web_file(request)
             if first == "peer" and not slash:
                 admit = partial(self._sign_in.check_peer, request, self._engine.catalog.directory)
                 return await links.accept(request, self._engine.membership.network, admit)

@@ -1,0 +1,76 @@
+// The jobs that the caller may see, running ones first.
+
+import { href, remember } from "../lib/address.js";
+import { fill, h, select } from "../lib/dom.js";
+import { bytes, duration, toTheSecond } from "../lib/format.js";
+import { throttled } from "../lib/pacing.js";
+import { sql } from "../lib/sql.js";
+import { panel } from "../parts/panel.js";
+import { LIMIT, badge, table } from "../parts/table.js";
+
+const STATES = ["running", "done", "failed", "killed", "ended", "lost"];
+
+/** One state for a job's rows. While any host runs it, it is running; after that the last to end badly decides. */
+export const JOB_STATE = `CASE WHEN bool_or(state = 'running') THEN 'running'
+ELSE coalesce(arg_max(state, started) FILTER (state <> 'done'), 'done') END`;
+
+/** Each host's newest run, so that a requeued job is judged by how it went last. */
+export const LAST_RUNS = "QUALIFY row_number() OVER (PARTITION BY gid, owner, host ORDER BY started DESC) = 1";
+
+export const jobLink = (gid, owner) => h("a", { href: href("job", { gid, owner }) }, gid);
+
+const COLUMNS = [
+  { title: "Job", field: "gid", show: (gid, { owner }) => jobLink(gid, owner) },
+  { title: "State", field: "state", show: badge },
+  { title: "Owner", field: "owner" },
+  {
+    title: "Hosts",
+    field: "hosts",
+    show: (count, { host }) => (count === "1" ? host : `${host} and ${count - 1} more`),
+  },
+  { title: "Started, UTC", field: "started", show: toTheSecond },
+  { title: "Wall time", field: "wall_seconds", show: duration, kind: "number" },
+  { title: "CPU time", field: "cpu_seconds", show: duration, kind: "number" },
+  { title: "Peak memory", field: "peak_memory_bytes", show: bytes, kind: "number" },
+  { title: "Command", field: "command", kind: "code" },
+];
+
+function statementFor({ find, state }) {
+  const conditions = [
+    find && sql`bool_or(contains(lower(concat_ws(' ', gid, owner, host, batch_id, command)), lower(${find})))`,
+    state && JOB_STATE + " " + sql`= ${state}`,
+  ].filter(Boolean);
+  return `SELECT gid, owner, ${JOB_STATE} AS state,
+  count(*) AS hosts, min(host) AS host, min(started) AS started, max(wall_seconds) AS wall_seconds,
+  sum(cpu_seconds) AS cpu_seconds, max(peak_memory_bytes) AS peak_memory_bytes, min(command) AS command
+FROM (SELECT * FROM monitor.jobs ${LAST_RUNS})
+GROUP BY gid, owner${conditions.length ? `\nHAVING ${conditions.join(" AND ")}` : ""}
+ORDER BY bool_or(state = 'running') DESC, min(started) DESC${LIMIT}`;
+}
+
+export function jobsPage({ params, signal }) {
+  const label = "Find by id, owner, host or command";
+  const find = h("input.wide", { type: "search", value: params.get("find"), placeholder: label, "aria-label": label });
+  const state = select([["", "Any state"], ...STATES.map((each) => [each, each])], params.get("state"), {
+    "aria-label": "State",
+  });
+  const list = h("div.tall");
+  let search = new AbortController();
+
+  const show = throttled(() => {
+    if (signal.aborted) return;
+    const wanted = { find: find.value.trim(), state: state.value };
+    search.abort();
+    search = new AbortController();
+    remember(wanted);
+    const definition = {
+      title: "Running first, then newest",
+      statement: statementFor(wanted),
+      draw: (result) => table(result.records(), COLUMNS),
+      empty: wanted.find || wanted.state ? "No job matches." : "There are no jobs that you may see.",
+    };
+    fill(list, panel({ ...definition, every: 5, signal: AbortSignal.any([signal, search.signal]) }));
+  }, 300);
+  show();
+  return [h("div.heading", { oninput: show }, h("h1", "Jobs"), h("span.actions", find, state)), list];
+}

@@ -1,0 +1,51 @@
+// A card that shows one query's result, and keeps it current.
+
+import { href } from "../lib/address.js";
+import { fill, h } from "../lib/dom.js";
+import { pause } from "../lib/pacing.js";
+import { read } from "../lib/result.js";
+import { failure, gaps, note } from "./notices.js";
+
+const PATIENCE_SECONDS = 30;
+
+export function card(title, actions, ...body) {
+  return h("section.card", h("div.card-head", h("h2", title), actions), body);
+}
+
+/** `draw(result)` gives the body, unless there are no rows. The query runs again after `every` seconds. */
+export function panel({ title, statement, draw, empty = "None.", every, signal }) {
+  const [notices, body] = [h("div"), h("div", note("Loading…"))];
+  const link = h("a.aside", { href: href("sql", { q: statement }), "aria-label": `${title} as SQL` }, "SQL");
+
+  async function refresh() {
+    try {
+      const result = await read(statement, signal, { partial: true, timeout: PATIENCE_SECONDS });
+      fill(notices, gaps(result));
+      refill(body, result.count ? await draw(result) : note(empty));
+    } catch (error) {
+      if (signal.aborted) return;
+      const isBarred = ["forbidden", "unknown_table"].includes(error.code);
+      fill(notices, isBarred ? note(error.message) : failure(error));
+      fill(body);
+    }
+  }
+
+  (async () => {
+    await refresh();
+    while (every && !signal.aborted) await pause(every, signal).then(refresh);
+  })();
+  return card(title, link, notices, body);
+}
+
+/** Like `fill`, but the reader keeps their selection, focus and scrolling. */
+function refill(body, content) {
+  const next = h("div", content);
+  const isSelected = !getSelection().isCollapsed && body.contains(getSelection().anchorNode);
+  if (isSelected || (next.isEqualNode(body) && !next.querySelector("canvas"))) return;
+  const all = (selector) => [...body.querySelectorAll(selector)];
+  const focused = all("a, [tabindex]").indexOf(document.activeElement);
+  const scrolled = all(".scrolls").map((box) => [box.scrollLeft, box.scrollTop]);
+  fill(body, [...next.childNodes]);
+  all(".scrolls").forEach((box, at) => box.scrollTo(...(scrolled[at] ?? [0, 0])));
+  all("a, [tabindex]")[focused]?.focus({ preventScroll: true });
+}

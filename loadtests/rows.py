@@ -2,10 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from loadtests.lab import Lab
-from loadtests.measures import federation, footprint, reads, rgma6, sensors, shell, streams, tracing, writes
+from loadtests.measures import (
+    drivers,
+    federation,
+    footprint,
+    reads,
+    rgma6,
+    sensors,
+    shell,
+    streams,
+    tracing,
+    writes,
+)
 from loadtests.systems.base import System
 from loadtests.systems.clickhouse import ClickHouse
 from loadtests.systems.grids import Grid, PostgresGrid
@@ -142,6 +154,19 @@ ROWS = [
         tracing.ping_pong, NANOSECONDS, at_most(100e-9), system=FastPath),
     Row("trace-read", "Events from a program to Arrow, none lost",
         tracing.read, ROWS_A_SECOND, at_least(40e6), system=FastPath),
+    *(Row(f"{name}-{size}", f"{work}, {rows}",
+          partial(drivers.ours, case, many), SECONDS, at_most(bound),
+          Node, partial(drivers.plain, case, many))
+      for name, work, case, bound in [
+          ("dbapi-read", "DB-API fetchall, against /sql", drivers.dbapi_read, 2),
+          ("dbapi-write", "DB-API executemany, against /bulk", drivers.dbapi_write, 2),
+          ("pandas-read", "read_sql by SQLAlchemy, against /sql", drivers.pandas_read, 2),
+          ("pandas-write", "to_sql by SQLAlchemy, against /bulk", drivers.pandas_write, 2),
+          ("flight-read", "Flight SQL query, against /sql", drivers.flight_read, 1.5),
+          ("flight-write", "Flight SQL ingest, against /bulk", drivers.flight_write, 1.5),
+          ("metrics", "/metrics of a SELECT, against /sql", drivers.metrics, 2),
+      ]
+      for size, rows, many in [("1", "1 row", False), ("1m", "1 M rows", True)]),
     Row("memory-idle", "Peak memory, idle",
         footprint.idle, BYTES, at_most(200e6)),
     Row("memory-keys", "Peak memory, 10 M distinct keys",

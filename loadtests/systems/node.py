@@ -168,6 +168,23 @@ class Node(Server):
                 return False
 
 
+class FlightNode(Node):
+    """Serves Flight SQL too."""
+
+    def start(self) -> None:
+        address = f"{LOOPBACK}:{free_port()}"
+        self.arguments, self.flight_url = ("--flight", address), f"grpc://{address}"
+        super().start()
+
+    def get(self, path: str) -> bytes:
+        self._post(self._connection, path, b"", method="GET")
+        return _reply(self._connection).read()
+
+    def bulk_into(self, table: str, stream: bytes) -> int:
+        self._post(self._connection, f"/bulk/{table}", stream, _ARROW)
+        return int(json.load(_reply(self._connection))["inserted"])
+
+
 class RuledNode(Node):
     """Reached with a user's token, under a rule that lets all rows through, as segments' statistics show."""
 

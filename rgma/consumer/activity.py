@@ -32,6 +32,12 @@ class Activity:
         self._ids = count(1)
         self._running: dict[int, QueryRecord] = {}
         self._finished: deque[QueryRecord] = deque(maxlen=_KEPT)
+        self.ended = {"done": 0, "failed": 0, "cancelled": 0}  # Since the node started,
+        self.time_taken = 0  # and their microseconds.
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
 
     def __iter__(self) -> Iterator[QueryRecord]:
         yield from self._finished
@@ -51,10 +57,13 @@ class Activity:
             record.finished = self._clock.now()
             record.state = "cancelled" if record.state == "running" else record.state
             self._finished.append(self._running.pop(record.id))
+            self.ended[record.state] += 1
+            self.time_taken += record.finished - record.started
 
     def note(self, principal: Principal, sql: str, rows: int) -> None:
         """Record a query that took no time worth measuring."""
         now = self._clock.now()
+        self.ended["done"] += 1
         self._finished.append(
             QueryRecord(next(self._ids), principal, sql[:_LONGEST_SQL], now, now, "done", rows)
         )

@@ -100,6 +100,7 @@ class Engine:
         catalog.around_change = Conforming(catalog, registry, responders, store, me.id).around_change
 
         activity, routes, spools = Activity(clock), Routes(catalog), Spools(store.scratch)
+        self.activity = activity
         self._queries = queries = Queries(store, slots=limits.queries, most_seconds=limits.query_seconds)
         self.sensors = Sensors(me.name, clock)
         sources = Sources(catalog, store, responders, self.sensors, me.name)
@@ -115,7 +116,7 @@ class Engine:
             PASS_UP, Deputy(membership, vouching, self.parse, self.run, self.is_for_a_service).serve
         )
         self.reads = reads = Reads(federation, store, activity, shares, self._uplink)
-        self._subscriptions = subscriptions = Subscriptions(
+        self.subscriptions = subscriptions = Subscriptions(
             federation, store, shares, limits.subscriptions, limits.caller_subscriptions
         )
         self.spools, self.first_unread = spools, subscriptions.first_unread
@@ -183,7 +184,7 @@ class Engine:
                     await self.holdings.widen(table, ALWAYS)
 
     def end_streams(self) -> None:
-        self._subscriptions.close()
+        self.subscriptions.close()
         for table in self.responders.connected:
             self.responders.end(table, shutting_down())
 
@@ -246,7 +247,7 @@ class Engine:
             case s.Subscribe() if self._uplink and not self._uplink.is_for_own_rows(call):
                 return Stream(self._uplink.subscription(call, call.format, call.cursor))
             case s.Subscribe(query):
-                return Stream(self._subscriptions.open(call, query.sql, call.format, call.cursor))
+                return Stream(self.subscriptions.open(call, query.sql, call.format, call.cursor))
             case s.Explain(query) if self._uplink and await self._uplink.needs_site(call, query.sql):
                 return pa.concat_batches(list((await self._uplink.query(call, call.sql)).batches))
             case s.Explain():

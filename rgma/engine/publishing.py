@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -66,6 +67,7 @@ class Publishing:
     max_batch_bytes: int
     _decoding: Gate
     completers: dict[str, Callable[[Principal, Row], Row]] = field(default_factory=dict)  # By table.
+    counts: Counter[str] = field(default_factory=Counter)  # Rows since the node started, by table.
 
     def _admission(self, call: Call, name: Name) -> Admission:
         table = self.catalog.schema.stored_table(name)
@@ -218,6 +220,7 @@ class Publishing:
         reply: Reply,
         producer: Producer | None = None,
     ) -> "asyncio.Future[None]":
+        self.counts[table.id] += sum(map(len, payloads))
         receipt = self.store.recording(call.receipt(reply)) if call.write_id else ()
         return self.store.append(self.store[table].log, payloads, self._origin(call, producer), receipt)
 

@@ -31,6 +31,7 @@ from rgma.rgma6.servlets import Servlets
 from rgma.server import links, options, unix
 from rgma.server.bodies import Bodies, digest_for
 from rgma.server.influx_door import InfluxDoor
+from rgma.server.metrics import metrics
 from rgma.server.replies import error_reply, json_reply, reply_with, send_requests
 from rgma.server.rgma6_door import Rgma6Door
 from rgma.server.signin import SignIn
@@ -104,6 +105,7 @@ class Doors:
             "nodes/": {"DELETE": self._forget},
             "services/": {"POST": self._service},
             "R-GMA/": {"GET": rgma6, "POST": rgma6},
+            "metrics": {"GET": partial(metrics, engine)},
             "caller": {"GET": self._caller},
             "tokens": {"GET": self._tokens, "POST": self._issue},
             "tokens/": {"DELETE": self._revoke},
@@ -162,9 +164,7 @@ class Doors:
                 request, ("q", "format", "timeout", "partial", "fresh", "producers", "cursor")
             )
             format, cursor = options.named_format(request), request.query.get("cursor")
-            call.timeout = options.seconds(request, "timeout")
-            call.partial, call.fresh = options.flag(request, "partial"), options.flag(request, "fresh")
-            call.producers = options.names(request, "producers")
+            options.set_terms(request, call)
         call.format = format or options.accepted_format(headers.get("Accept", ""))
         if request.method == "GET":
             call.sql, call.read_only = request.query.get("q", ""), True

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from aiohttp import web
 
+from rgma.consumer.terms import Terms
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.formats import BY_MEDIA_TYPE, Format
 
@@ -53,6 +54,14 @@ def names(request: HasQuery, name: str) -> list[str] | None:
     if not all(found := [item.strip() for item in text.split(",")]):
         raise invalid(f"{name} is a list of names with commas between, not {quoted(text)}.")
     return found
+
+
+def set_terms(request: HasQuery, terms: Terms, prefix: str = "") -> None:
+    terms.timeout, terms.producers = (
+        seconds(request, f"{prefix}timeout"),
+        names(request, f"{prefix}producers"),
+    )
+    terms.partial, terms.fresh = flag(request, f"{prefix}partial"), flag(request, f"{prefix}fresh")
 
 
 def body_format(request: web.BaseRequest) -> Format:

@@ -113,3 +113,9 @@ def test_every_driver_says_that_a_node_is_away(tmp_path):
             assert len(pd.read_sql("FROM archived", sa.create_engine(url))) == 1
         with rgma.connect(first.url, first.token) as db:
             assert "lacks the rows of gone" in db.query("FROM t", partial=True)._repr_html_()
+        for sql, line in [
+            ("t&partial=true", b'rgma_missing{node="gone"} 1\n'),
+            ("archived", b'_seconds{node="gone"}'),
+        ]:
+            assert line in first.request("GET", f"/metrics?q=FROM+{sql}").body
+        assert first.request("GET", "/metrics?q=FROM+t").error["missing"] == ["gone"]

@@ -43,14 +43,8 @@ class Exchange:
 
     def call(self, sql: str = "") -> Call:
         options.check_known(self, _OPTIONS)
-        return Call(
-            self.principal,
-            sql,
-            timeout=options.seconds(self, "rgma-timeout"),
-            partial=options.flag(self, "rgma-partial"),
-            fresh=options.flag(self, "rgma-fresh"),
-            producers=options.names(self, "rgma-producers"),
-        )
+        options.set_terms(self, call := Call(self.principal, sql), "rgma-")
+        return call
 
     async def receive(self) -> Message | None:
         try:

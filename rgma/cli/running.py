@@ -18,10 +18,14 @@ def exit_status(command: Callable[[], int]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # The reader has had enough. Python would try the pipe once more at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _give_up_output()  # The reader has had enough.
         return 128 + signal.SIGPIPE
     return status
+
+
+def _give_up_output() -> None:
+    """Python would try to write once more at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def located(error: RgmaError, place: str) -> RgmaError:
@@ -51,8 +55,14 @@ def for_stdout(text: str) -> bytes:
 
 def pass_through(chunks: Iterable[bytes]) -> None:
     for chunk in chunks:
-        sys.stdout.buffer.write(chunk)
-        sys.stdout.buffer.flush()
+        try:
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            _give_up_output()
+            raise SystemExit(f"Cannot write the output: {error.strerror}.") from None
 
 
 def printable(text: str) -> str:

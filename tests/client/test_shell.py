@@ -161,6 +161,13 @@ def test_an_error_is_marked_in_the_script_that_has_it(shell, tmp_path):
     assert excerpt[-2:] == [r"  3 |   '日\x1b', nope;", "                  ^^^^"]
 
 
+def test_a_failure_after_the_first_rows_gives_its_cause(shell):
+    sql = "SELECT if(range < 3000000, 1, error('too ' || 'far')) FROM range(4000000)"
+    status, out, err = shell("--format", "csv", "-c", sql)
+    assert status == 1 and out.count("\n") > 1000
+    assert err.startswith("The result is not whole. ") and "too far" in err
+
+
 def test_only_reads_are_watched(db, create, shell):
     table = create("(n INTEGER)")
     status, _, err = shell("-c", f"WATCH 1 INSERT INTO {table} VALUES (1)")

@@ -1,6 +1,7 @@
 """Values of the node's JSON as text to show."""
 
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 from rgma.cli.running import printable
@@ -12,10 +13,14 @@ NULL = "NULL"
 def column_cells(values: Sequence[Any]) -> Sequence[str]:
     """Most columns need no change, which is found without a Python call for each value."""
     try:
-        whole = "".join(values)
+        whole, has_nulls = "".join(values), False
     except TypeError:
+        if not set(map(type, values)) <= {str, Number, NoneType}:
+            return list(map(_cell, values))
+        whole, has_nulls = "".join(filter(None, values)), True
+    if not whole.isprintable() or NULL in whole:
         return list(map(_cell, values))
-    return values if whole.isprintable() and NULL not in whole else list(map(_cell, values))
+    return [NULL if value is None else value for value in values] if has_nulls else values
 
 
 def _cell(value: Any) -> str:

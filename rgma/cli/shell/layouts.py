@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import repeat, zip_longest
 from typing import Any, Protocol
 
 from rgma.cli.running import counted, printable
@@ -75,7 +75,7 @@ class _Table:
         pad, size = str.rjust if self._is_numeric[index] else str.ljust, self._widths[index]
         if not "".join(cells).isascii():
             return [pad(cell, size + len(cell) - width(cell)) for cell in cells]
-        return [pad(cell, size) for cell in cells]
+        return list(map(pad, cells, repeat(size)))
 
 
 class _Box(_Table):

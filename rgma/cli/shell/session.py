@@ -1,9 +1,11 @@
 """Runs scripts at a node, one statement at a time."""
 
 import gc
+import json
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterable
+from contextlib import closing, suppress
 
 import rgma
 from rgma.cli.running import pass_through
@@ -16,8 +18,10 @@ from rgma.cli.shell.terminal import Style
 from rgma.client import protocol
 from rgma.client.result import Coverage
 from rgma.model.errors import MissingError, PermanentError, RgmaError
+from rgma.model.formats import Format
 
 _WRITES = ("INSERT", "DELETE", "CREATE", "ALTER", "DROP", "GRANT", "REVOKE", "CHECKPOINT")
+_CAUSE = "SELECT error FROM rgma.queries WHERE id::TEXT = ? AND contains(?, sql) AND error IS NOT NULL"
 _MOST_NESTED_SCRIPTS = 32
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000  # Rows make no cycles, and looking for some is most of reading them.
 
@@ -90,22 +94,34 @@ class Session:
         """Gives the time at which the whole reply had come."""
         output.check_showable(self.settings.format)
         with closing(self.db.send(self.settings.request(sql)())) as reply:
-            blocks = output.rendered(reply, self.settings.format)
-            if self.settings.pager:
-                from rgma.cli.shell.pager import paged
-
-                with paged() as write:
-                    for block in blocks:
-                        write(block)
-                    received = time.perf_counter()
-            else:
-                pass_through(blocks)
-                received = time.perf_counter()
+            try:
+                received = self._write(output.rendered(reply, self.settings.format))
+            except protocol.Disconnected as broken:
+                raise self._cause(sql, reply.headers.get("rgma-query")) or broken from None
         coverage = Coverage(reply.headers)
         self.missed_a_node |= bool(coverage.missing)
         for gap in output.gaps(coverage):
             output.note(gap)
         return received
+
+    def _write(self, blocks: Iterable[bytes]) -> float:
+        if not self.settings.pager:
+            pass_through(blocks)
+            return time.perf_counter()
+        from rgma.cli.shell.pager import paged
+
+        with paged() as write:
+            for block in blocks:
+                write(block)
+            return time.perf_counter()
+
+    def _cause(self, sql: str, id: str | None) -> RgmaError | None:
+        """A query that fails after its first rows can only break its reply, but the node records why."""
+        with suppress(RgmaError):
+            request = protocol.statement(_CAUSE, [id, sql], format=Format.JSON, timeout=2, partial=True)
+            if found := id and json.loads(b"".join(self.db.send(request).chunks()))["rows"]:
+                return PermanentError("query_failed", f"The result is not whole. {found[0][0]}")
+        return None
 
 
 def is_write(sql: str) -> bool:

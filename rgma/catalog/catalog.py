@@ -139,6 +139,11 @@ class Catalog:
                     if section == "tables" and entry.is_services and name in before.tables:
                         entry = before.tables[name].kept_like(entry)  # A release may add columns.
                     sections[section][name] = entry
+        if "archives" in sections:  # During an upgrade, other nodes archive services' tables that this lacks.
+            known = {table.id for table in sections.get("tables", before.tables).values()}
+            sections["archives"] = {
+                name: a for name, a in sections["archives"].items() if a.table_id in known
+            }
         return replace(before, **sections) if sections else before
 
     def _adopt(self, delta: Delta, schema: Schema) -> None:

@@ -4,7 +4,8 @@ import asyncio
 import os
 import shutil
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import msgspec
 import pyarrow as pa
@@ -29,6 +30,7 @@ from rgma.engine.vouching import WorkerSettings
 from rgma.model.caller import Attribute, Principal
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.gaps import Gaps
+from rgma.model.service import Service
 from rgma.server.signin import SignIn
 
 OPEN_TO_WORKERS = {"adopt", "catalog.pull", "worker heartbeat", "worker holding", "pass up"}
@@ -587,3 +589,16 @@ def test_workers_follow_a_catalog_that_is_restored_and_register_their_rows_again
     with stopped(older):
         pass
     assert site.rows("SELECT name FROM rgma.nodes") == [["site"]]
+
+
+def test_a_worker_stays_joined_while_its_site_has_a_service_that_it_lacks(nodes, tmp_path, monkeypatch):
+    (sql := tmp_path / "sql").mkdir()
+    (sql / "bookings.sql").write_text("CREATE TABLE bookings (tape TEXT)")
+    tapes = SimpleNamespace(load=lambda: Service("tapes", sql, nullcontext))
+    monkeypatch.setattr("rgma.server.node.entry_points", lambda group: [tapes])
+    site = nodes.add("site")
+    monkeypatch.undo()
+    site.sql("CREATE ARCHIVE tapes.copy ON tapes.bookings")
+    site.sql("CREATE TABLE t (v INT)")
+    nodes.add_worker("w", site).sql("INSERT INTO t VALUES (1)")
+    assert site.rows("FROM t") == [[1]]

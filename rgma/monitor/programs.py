@@ -1,6 +1,7 @@
 """Runs a site's own programs, within limits of time and output."""
 
 import asyncio
+import errno
 import os
 import signal
 import time
@@ -37,7 +38,9 @@ async def output_of(command: Sequence[str], seconds: float) -> bytes:
         try:
             process = await in_thread(start)
         except OSError as error:
-            raise PermanentError("query_failed", f"cannot run {command[0]}: {error.strerror}") from None
+            raise PermanentError(
+                "query_failed", f"cannot run {command[0]}: {_cause(error, command[0])}"
+            ) from None
         try:
             await _wait(process, (out, err), seconds)
         finally:
@@ -50,6 +53,15 @@ async def output_of(command: Sequence[str], seconds: float) -> bytes:
             said = last_words(_contents(err))
             raise PermanentError("query_failed", f"it {how}{said and ': '}{said}")
         return _contents(out)
+
+
+def _cause(error: OSError, program: str) -> str | None:
+    """The system's words for these would mislead."""
+    if error.errno == errno.ENOENT and os.path.isabs(program) and os.path.exists(program):
+        return "its #! line names no program, or ends with a Windows carriage return"
+    if error.errno == errno.ENOEXEC:
+        return "it must start with a line such as #!/bin/sh"
+    return "it is not executable" if error.errno == errno.EACCES else error.strerror
 
 
 def last_words(output: bytes) -> str:

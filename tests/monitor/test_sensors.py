@@ -217,3 +217,20 @@ def test_a_caller_never_gets_the_rows_that_an_earlier_one_asked_for():
 
     with pytest.raises(RgmaError, match=r"took over 0\.2 s"):
         asyncio.run(after_one_who_left())
+
+
+def test_callers_who_wait_together_share_one_measurement():
+    async def measure(_):
+        run = guarded.runs
+        await asyncio.sleep(0.01)
+        return [{"run": run}]
+
+    async def crowd():
+        first = asyncio.create_task(guarded.measure(Asked()))
+        while not guarded.runs:
+            await asyncio.sleep(0)
+        others = [guarded.measure(asked) for asked in (Asked(), Asked(), Asked({"pid": frozenset([7])}))]
+        return [row["run"] for [row] in await asyncio.gather(first, *others)]
+
+    guarded = Guarded(Sensor("slow", measure), 5)
+    assert asyncio.run(crowd()) == [1, 2, 2, 3]

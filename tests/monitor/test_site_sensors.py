@@ -1,5 +1,6 @@
 """Sensors that a site adds while the node runs."""
 
+import asyncio
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +8,9 @@ import pytest
 from harness import NodeProcess
 from monitoring import signed_in
 from observing import Subscriber, eventually, refusal
+
+from rgma.model.errors import RgmaError
+from rgma.monitor.programs import output_of
 
 PRINTED = {
     "plain": b"queue,waiting\n0870,12\n",
@@ -85,6 +89,21 @@ def test_a_faulty_one_is_named_and_harms_no_other(site, name):
         )
         reply = site.node.post(both, query="partial=true").json()
         assert (reply["rows"], reply["missing"]) == ([[1]], ["n1"])
+
+
+@pytest.mark.parametrize(
+    ("text", "mode", "cause"),
+    [
+        (b"#!/bin/sh\r\necho n\r\n", 0o755, "Windows carriage return"),
+        (b"echo n\n", 0o755, "must start with a line such as #!"),
+        (b"#!/bin/sh\n", 0o644, "not executable"),
+    ],
+)
+def test_a_script_that_cannot_start_says_why(tmp_path, text, mode, cause):
+    (script := tmp_path / "script").write_bytes(text)
+    script.chmod(mode)
+    with pytest.raises(RgmaError, match=cause):
+        asyncio.run(output_of([str(script)], 5))
 
 
 def test_what_a_slow_one_started_is_killed(site):

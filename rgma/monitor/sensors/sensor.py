@@ -48,11 +48,15 @@ class Guarded:
         self._failed_at = 0.0
         self._running: asyncio.Task[Sequence[Row]] | None = None
         self._turn = asyncio.Lock()
+        self._last: tuple[Asked, Sequence[Row]] | None = None  # Of its last run, if that succeeded.
 
     async def measure(self, asked: Asked) -> Sequence[Row]:
         if self.sensor.is_instant:
             return await self._run(asked)
+        runs_before = self.runs
         async with self._turn:
+            if self.runs > runs_before and self._last and self._last[0] == asked:
+                return self._last[1]  # It began after this call, so callers need not each wait for a run.
             if self._running and not self.failure:  # Its caller has left, and asked for other rows.
                 await self._wait_for(self._running)
             if self.failure and (self._running or time.monotonic() < self._failed_at + _FAILURE_KEPT_SECONDS):
@@ -81,7 +85,7 @@ class Guarded:
             task.exception()
 
     async def _run(self, asked: Asked) -> Sequence[Row]:
-        self.runs += 1
+        self.runs, self._last = self.runs + 1, None
         self.started, began = time.time(), time.perf_counter()
         try:
             rows = await self.sensor.measure(asked)
@@ -92,5 +96,5 @@ class Guarded:
             raise self.fail("query_failed", f"{type(error).__name__}: {as_text(str(error))}") from None
         finally:
             self.seconds = time.perf_counter() - began
-        self.failure = None
+        self.failure, self._last = None, (asked, rows)
         return rows

@@ -233,3 +233,9 @@ def test_the_last_legacy_command_sets_the_status(shell):
     assert shell("--legacy", "-c", "nonsense", "-c", "show timeout")[:2] == (0, "Timeout: 60 seconds\n")
     status, _, err = shell("--legacy", "-c", "show timeout", "-c", "select * from t", "elsewhere")
     assert status == 1 and "elsewhere" in err
+
+
+def test_a_legacy_query_prints_its_warning(shell):
+    commands = ["rules add ::R", "create table unfed (n INTEGER PRIMARY KEY)", "select * from unfed"]
+    status, out, _ = shell("--legacy", *(f"-c{command}" for command in commands))
+    assert (status, out) == (0, "Warning: No producer of unfed answers latest queries.\n")

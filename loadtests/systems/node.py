@@ -211,6 +211,6 @@ class FilteredNode(RuledNode):
 
 def _reply(connection: HTTPConnection) -> HTTPResponse:
     reply = connection.getresponse()
-    if reply.status != 200:
+    if reply.status not in (200, 204):
         raise BenchError(f"The node answered {reply.status}: {reply.read().decode()}")
     return reply

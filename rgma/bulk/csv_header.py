@@ -96,7 +96,9 @@ def _lines(text: bytes) -> Iterator[re.Match[bytes]]:
 
 
 def _may_be_titles(above: list[Line], header: Line) -> bool:
-    return all(line.filled < header.filled + header.follows_a_blank for line in above)
+    if header.filled == 1:
+        return header.follows_a_blank and not any(line.is_data for line in above)
+    return all(line.filled < header.filled for line in above)
 
 
 def _likely_headers(readings: list[list[Line]]) -> Iterator[Line]:

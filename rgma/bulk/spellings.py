@@ -18,7 +18,7 @@ from rgma.bulk.coerce import coerce_array
 from rgma.bulk.lines import on_line
 from rgma.model.errors import PermanentError, RgmaError, quoted
 from rgma.model.table import Column
-from rgma.model.types import NUMBERS, TIMESTAMPS, Kind
+from rgma.model.types import NUMBERS, TEXTS, TIMESTAMPS, Kind
 
 
 class Habit(Enum):
@@ -79,9 +79,11 @@ class Spellings:
         try:
             return coerce_array(texts, column)
         except RgmaError as error:
-            if error.code != "invalid_value" or (habits := _HABITS.get(column.type.kind)) is None:
+            if error.code != "invalid_value" or column.type.kind in (*TEXTS, Kind.BLOB):
                 raise
-        return coerce_array(respelled(texts, habits, partial(self._habit, column, habits)), column)
+        if habits := _HABITS.get(column.type.kind):
+            texts = respelled(texts, habits, partial(self._habit, column, habits))
+        return coerce_array(pc.if_else(pc.equal(pc.ascii_trim_whitespace(texts), ""), None, texts), column)
 
     def _habit(self, column: Column, habits: frozenset[Habit]) -> Habit | None:
         shown = self._shown.get(column.slot) or set().union(*self._shown.values()) & habits

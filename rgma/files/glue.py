@@ -81,7 +81,8 @@ def _entry(dn: str, attributes: dict[str, list[str | bytes]], line: int) -> Entr
 
 
 def definition(found: Iterator[Entry]) -> Definition:
-    names, guesses = {"dn": "dn"}, {"dn": Guess()}
+    names: dict[str, str] = {}
+    guesses: dict[str, Guess] = {}
     while some := list(islice(found, _ENTRIES_A_GUESS)):
         values: dict[str, list[str]] = {}
         for entry in some:

@@ -32,7 +32,7 @@ class Survey:
     """With `of_a_sensor`, a row of totals is meant, and a number that is whole now may not be next time."""
 
     def __init__(self, *, of_a_sensor: bool = False) -> None:
-        self.rows = 0
+        self._rows = 0
         self._of_a_sensor = of_a_sensor
         self._names: dict[str, str] = {}  # These three are by the name in lower case.
         self._guesses: dict[str, Guess] = {}
@@ -53,6 +53,9 @@ class Survey:
             deque(decode(source, format, Table("", Name("", ""), columns)), maxlen=0)
 
     def definition(self) -> Definition:
+        """It has no columns if nothing tells their types."""
+        if not (self._rows or any(self._declared.values())):
+            return Definition({})
         names = (name for key, name in self._names.items() if key != TIMESTAMP.name.lower())
         return Definition({name: self._type_of(name) for name in names})
 
@@ -96,16 +99,16 @@ class Survey:
                 try:
                     guess.add(coerce_array(texts, Column(name, name, TEXT)), habits)
                 except RgmaError as error:
-                    raise on_line(cells.line_of(error.row or 0), error).shifted(self.rows) from None
+                    raise on_line(cells.line_of(error.row or 0), error).shifted(self._rows) from None
             if number == 0:
                 _refuse_units(cells, guesses)
-            self.rows += len(texts)
+            self._rows += len(texts)
 
     def _add_json(self, source: pa.NativeFile) -> None:
         for objects in objects_in(source, MAX_BATCH_BYTES):
             for name, values in objects.columns(objects.exact_rows).items():
                 _add_values(self._guess(name), values)
-            self.rows += len(objects.rows)
+            self._rows += len(objects.rows)
 
 
 def _schema_of(source: pa.NativeFile, format: Format) -> pa.Schema:

@@ -76,6 +76,8 @@ def test_parquet_gives_its_own_types(node, table, load, tmp_path):
         ("a_csv", b"k\n\xe9\n", "not UTF-8. See line 2"),
         ("a_csv_gz", gzip.compress(b"n\n1\n", mtime=0)[:-3], "not valid gzip"),
         ("a_json", "[]", "no rows"),
+        ("a_csv", "k,n\n", "no rows"),
+        ("a_ldif", "", "no rows"),
         ("a_parquet", "n\n1\n", "not valid Parquet"),
         ("a_ldif", "dn: o=grid\na: 1\n 2\nphoto:< file:photo.jpg\n", "Line 4 is not attribute"),
         ("a_ldif", "dn: o=grid\nchangetype: delete\n", "Line 1 starts a change"),

@@ -87,6 +87,16 @@ def test_a_total_may_be_data(text):
     assert len(load(text)) == text.count("\n") - 1
 
 
+def test_a_cell_of_spaces_is_null_unless_it_is_text():
+    text = "k,x,b\na,1,true\n , , \n"
+    assert load(text, types_of(text)) == [["a", 1, True], [" ", None, None]]
+
+
+def test_rows_above_a_header_are_never_taken_for_titles():
+    with pytest.raises(PermanentError, match="Line 1 is read as the header"):
+        load("a,1\n\nk,x\nb,2\n")
+
+
 def test_times_of_day_are_kept():
     text = "t\n1/13/2027 12:05 AM\n13 Jan 2027 1:05:09.5 pm\n2027/1/13 03:00+02:00\n"
     times = [(0, 5), (13, 5, 9, 500_000), (1, 0)]

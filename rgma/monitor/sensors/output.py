@@ -42,9 +42,9 @@ def columns_of(output: bytes) -> dict[str, str]:
     survey = Survey(of_a_sensor=True)
     if format := _format_of(output):
         survey.add(pa.BufferReader(output), format)
-    if not survey.rows:
+    if not (columns := survey.definition().columns):
         raise PermanentError("invalid_data", "it has yet to print a row, from which to make its table")
-    return {name: str(type) for name, type in survey.definition().columns.items()}
+    return {name: str(type) for name, type in columns.items()}
 
 
 def _format_of(output: bytes) -> Format | None:

@@ -4,13 +4,12 @@ import argparse
 import json
 import os
 import re
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any
-
-from tqdm import tqdm
 
 import rgma
 from rgma.cli.running import counted, located, printable
@@ -70,11 +69,12 @@ def _blaming(file: _File) -> Iterator[None]:
 
 def _columns_of(db: rgma.Connection, name: Name, *, may_be_missing: bool) -> set[str] | None:
     try:
-        return {column.lower() for column, *_ in db.query(f"DESCRIBE {qualified(name)}").fetchall()}
+        reply = db.send(protocol.statement(f"DESCRIBE {qualified(name)}", format=Format.JSON))
     except PermanentError as error:
         if error.code == "unknown_table" and may_be_missing:
             return None
         raise
+    return {column.lower() for column, *_ in json.loads(b"".join(reply.chunks()))["rows"]}
 
 
 def _rereadable(file: _File, copies: ExitStack) -> _File:
@@ -138,29 +138,38 @@ def _as_sent(file: _File, columns: Columns) -> Iterator[IO[bytes]]:
 
 
 def _send(db: rgma.Connection, table: str, file: _File, source: IO[bytes]) -> Any:
-    size = None if is_packed(source) else os.fstat(source.fileno()).st_size or None
-    with tqdm(
-        desc=printable(file.label), total=size, unit="B", unit_scale=True, leave=False, disable=None
-    ) as bar:
-        chunks = _Upload(source, bar).chunks
+    with _progress(file.label, None if is_packed(source) else os.fstat(source.fileno()).st_size) as show:
+        chunks = _Upload(source, show).chunks
         return json.loads(db.send(protocol.bulk(table, chunks, file.format.sent_as, count_keys=True)).body)
+
+
+@contextmanager
+def _progress(label: str, size: int | None) -> Iterator[Callable[[int], object]]:
+    """Importing the bar takes longer than loading a small file."""
+    if not sys.stderr.isatty() or (size and size <= _CHUNK):
+        yield lambda sent: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=printable(label), total=size or None, unit="B", unit_scale=True, leave=False) as bar:
+        yield lambda sent: bar.update(sent - bar.n)
 
 
 class _Upload:
     """A source's bytes, from their start for each try. A pipe cannot rewind, so a short one is remembered."""
 
-    def __init__(self, source: IO[bytes], bar: "tqdm[Any]") -> None:
+    def __init__(self, source: IO[bytes], show: Callable[[int], object]) -> None:
         self._source = source
-        self._bar = bar
+        self._show = show
         self._start = source.tell() if source.seekable() else None
         self._remembered: list[bytes] | None = []
 
     def chunks(self) -> Iterator[bytes]:
-        self._bar.reset()
+        sent = 0
         with read_errors():
             for chunk in self._from_start():
                 yield chunk
-                self._bar.update(len(chunk))
+                self._show(sent := sent + len(chunk))
 
     def _from_start(self) -> Iterator[bytes]:
         if self._start is not None:

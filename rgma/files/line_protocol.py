@@ -11,6 +11,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ from rgma.model.table import Column, Table
 from rgma.model.types import ColumnType, Kind
 from rgma.model.values import NUMBER
 
-Numbers = NDArray[np.int64]
+Numbers = NDArray[np.signedinteger[Any]]
 
 TIME = "time"
 NANOSECONDS = {"ns": 1, "n": 1, "us": 10**3, "u": 10**3, "ms": 10**6, "s": 10**9}
@@ -38,7 +39,7 @@ _CELLS_A_BYTE = 16  # Lines with no keys in common would make a table of little 
 
 _PLAIN, _HIDDEN, _QUOTE = b", =\n\r\t", b"\xf8\xf9\xfa\xfb\xfc\xfd", b"\xff"
 _HIDE, _SHOW = bytes.maketrans(_PLAIN, _HIDDEN), bytes.maketrans(_HIDDEN, _PLAIN)
-_IS_DELIMITER = bytes(byte in b", =\n" for byte in range(256))
+_COMMA, _SPACE, _EQUALS, _BREAK = b", =\n"
 # Only a field's value can be a string, so comments and all up to the first field are passed over.
 _STRING = re.compile(rb'(?ms)^[ \t]*+(?:#[^\n]*+|(?:[^ \\\n]++|\\ ?)*+)|\\=|="((?:[^"\\]++|\\.)*+)"')
 _STRING_ESCAPE = re.compile(rb'\\(["\\])')
@@ -133,7 +134,7 @@ def _with_delimiters_hidden(text: bytes) -> bytes:
 
 
 def _spans(text: bytes, offsets: Numbers, type: pa.DataType) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(text)]
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(text)]
     return pa.Array.from_buffers(type, len(offsets) - 1, buffers)
 
 
@@ -159,27 +160,40 @@ class _Tokens:
     """All that lies between the delimiters of a checked block."""
 
     def __init__(self, text: bytes, line: int) -> None:
-        shown, codes = text.translate(_SHOW), np.frombuffer(text, np.uint8)
-        ends = np.flatnonzero(np.frombuffer(text.translate(_IS_DELIMITER), np.bool_))
-        starts = np.concatenate([[0], ends[:-1] + 1])
-        after, before = codes[ends], codes[starts - 1]
-        self.points = np.flatnonzero((before == ord("\n")) & (after != ord("\n")))  # Their first tokens.
-        self.times = np.flatnonzero((before == ord(" ")) & (after == ord("\n")))
-        self.keys = np.flatnonzero(after == ord("="))
-        self.point_of = np.repeat(
-            np.arange(-1, len(self.points)), np.diff(np.concatenate([[0], self.points, [len(ends)]]))
+        codes = np.frombuffer(text, np.uint8)
+        ends: Numbers = np.flatnonzero(
+            (codes == _COMMA) | (codes == _SPACE) | (codes == _EQUALS) | (codes == _BREAK)
         )
-        breaks = np.flatnonzero(np.frombuffer(shown, np.uint8) == ord("\n"))
-        self.lines = line + breaks.searchsorted(starts[self.points])  # Of each point.
-        self.next_line = line + len(breaks)
+        after = codes.take(ends)
+        before = np.roll(after, 1)
+        # Tokens and delimiters take turns in one array of strings, which copies no text.
+        offsets = np.zeros(2 * len(ends), np.int32)
+        offsets[1::2], offsets[2::2] = ends, ends[:-1]
+        offsets[2::2] += 1
+        starts, ends = offsets[::2], offsets[1::2]
 
-        values, first_fields = self.keys + 1, np.flatnonzero((before == ord(" ")) & (after == ord("=")))
-        is_field = self.keys >= first_fields[self.point_of[self.keys]]
-        self.kinds = np.where(is_field, _KIND_BY_LAST_BYTE[codes[ends[values] - 1]], _TEXT)  # Of each key.
-        is_string = is_field & (self.kinds == _TEXT)
-        starts[values] += is_string
-        ends[values] -= is_string | (self.kinds == _SIGNED) | (self.kinds == _UNSIGNED)
-        self._with_gaps = _spans(shown, np.stack([starts, ends], axis=1).ravel(), pa.string())
+        firsts = np.flatnonzero(before == _BREAK)
+        is_point, is_key = after[firsts] != _BREAK, after == _EQUALS
+        self.points, self.keys = firsts[is_point], np.flatnonzero(is_key)  # A point by its first token.
+        self.times = np.flatnonzero((before == _SPACE) & (after == _BREAK))
+        lengths = np.diff(np.concatenate([[0], self.points, [len(ends)]]))
+        self.point_of = np.repeat(np.arange(-1, len(self.points), dtype=np.int32), lengths)
+        self.point_of_key = self.point_of.take(self.keys)
+
+        self.lines, self.next_line = line + np.flatnonzero(is_point), line + len(firsts)  # Of each point.
+        if not text.isascii():
+            breaks = np.flatnonzero(codes == _HIDE[_BREAK])
+            self.lines += breaks.searchsorted(starts[self.points])
+            self.next_line += len(breaks)
+            text = text.translate(_SHOW)
+
+        values, first_fields = self.keys + 1, np.flatnonzero((before == _SPACE) & is_key)
+        is_field = self.keys >= first_fields.take(self.point_of_key)
+        kinds = _KIND_BY_LAST_BYTE.take(codes.take(ends[values] - 1)) * is_field
+        starts[values[kinds == _TEXT]] += 1
+        ends[values] -= (kinds & (_TEXT | _SIGNED | _UNSIGNED)) > 0
+        self.kinds = np.maximum(kinds, _TEXT)  # Of each key's value.
+        self._with_gaps = _spans(text, offsets, pa.string())
 
     def texts(self, tokens: Numbers) -> pa.Array:
         return self._with_gaps.take(pa.array(tokens * 2))
@@ -197,7 +211,7 @@ def _groups(names: list[str], codes: Numbers) -> Iterator[tuple[str, Numbers]]:
     """Each name that `codes` picks, ignoring case, with the places that have it in order."""
     firsts: dict[str, int] = {}
     folded = [firsts.setdefault(name.lower(), number) for number, name in enumerate(names)]
-    codes = np.array(folded, np.min_scalar_type(len(names)))[codes]  # Small ones sort in linear time.
+    codes = np.array(folded, np.min_scalar_type(len(names))).take(codes)  # Small ones sort in linear time.
     order, start = codes.argsort(kind="stable"), 0
     for name, count in zip(names, np.bincount(codes).tolist(), strict=False):
         if count:
@@ -218,7 +232,7 @@ class _Reader:
         times, given = self._times(tokens), tokens.texts(tokens.points).dictionary_encode()
         names = [_NO_NAME.sub("_", name) for name in given.dictionary.to_pylist()]
         codes = given.indices.to_numpy()
-        pairs_of = _groups(names, codes[tokens.point_of[tokens.keys]])
+        pairs_of = _groups(names, codes.take(tokens.point_of_key))
         for (name, points), (_, pairs) in zip(_groups(names, codes), pairs_of, strict=True):
             measurement = self.measurements.setdefault(name.lower(), Measurement(name))
             if len(self.measurements) > _MOST_MEASUREMENTS:
@@ -234,8 +248,11 @@ class _Reader:
             counts = coerce_array(tokens.texts(tokens.times), _COUNT).to_numpy()
         except RgmaError as error:
             raise _on_its_line(error, tokens.lines[points]) from None
-        if (is_far := np.abs(counts) > (2**63 - 1) // self._tick).any():
-            raise malformed(tokens.lines[points[is_far][0]], "has a time past the year 2261. Check precision")
+        most = (2**63 - 1) // self._tick
+        if (is_far := (counts > most) | (counts < -most)).any():
+            raise malformed(
+                tokens.lines[points[is_far][0]], "has a time that is centuries away. Check precision"
+            )
         times[points] = counts * self._tick
         return times
 
@@ -243,7 +260,8 @@ class _Reader:
         self, measurement: Measurement, tokens: _Tokens, points: Numbers, pairs: Numbers
     ) -> Iterator[tuple[str, pa.Array]]:
         keys, kinds = tokens.keys[pairs], tokens.kinds[pairs]
-        given, all_rows = tokens.texts(keys).dictionary_encode(), points.searchsorted(tokens.point_of[keys])
+        given, owners = tokens.texts(keys).dictionary_encode(), tokens.point_of_key[pairs]
+        all_rows = np.cumsum(np.diff(owners, prepend=-1) > 0) - 1  # Every point has a field.
         for name, places in _groups(given.dictionary.to_pylist(), given.indices.to_numpy()):
             key, rows = name.lower(), all_rows[places]
             self._columns += key not in measurement.kinds

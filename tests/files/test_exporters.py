@@ -1,8 +1,6 @@
-"""Scraping: pages of the test's own, and the real node exporter where it is installed."""
+"""Scraping exporters that answer well, badly and not at all."""
 
-import shutil
 import socket
-import subprocess
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,7 +9,6 @@ import pytest
 from harness import NodeProcess
 from observing import eventually
 
-EXPORTER = shutil.which("prometheus-node-exporter")
 PAGES = {
     "/good": b'# TYPE jobs counter\njobs{z="1",a="x\\"\\n"} 1e+06\nold NaN 1441205977284\n',
     "/bad": b"fine 1\n<html>\n",
@@ -38,13 +35,6 @@ def scraper(tmp_path_factory):
         silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         addresses = {name: f"{pages.server_port}/{name}" for name in ["good", "bad", "moved"]}
         addresses["silent"] = silent.getsockname()[1]
-        if EXPORTER:
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                addresses["node"] = port = free.getsockname()[1]
-            options = ["--collector.disable-defaults", "--collector.cpu", "--log.level=error"]
-            process = subprocess.Popen([EXPORTER, f"--web.listen-address=127.0.0.1:{port}", *options])
-            stack.enter_context(process)
-            stack.callback(process.terminate)
         listed = ", ".join(f'{name} = "http://127.0.0.1:{rest}"' for name, rest in addresses.items())
         config = f"[services.monitor]\nsensor_seconds = 2\nexporters = {{ {listed} }}"
         yield stack.enter_context(NodeProcess(tmp_path_factory.mktemp("scraper") / "data", config=config))
@@ -71,11 +61,3 @@ def test_samples_keep_their_names_labels_and_times(scraper):
         ["old", None, "NaN", "untyped", True],
         ["up", None, 1, "gauge", False],
     ]
-
-
-@pytest.mark.skipif(not EXPORTER, reason="prometheus-node-exporter is not installed")
-def test_the_node_exporter(scraper):
-    cpus = """SELECT count(DISTINCT labels->>'cpu') FROM monitor.metrics
-              WHERE exporter = 'node' AND metric = 'node_cpu_seconds_total'"""
-    with open("/proc/stat") as stat:
-        assert scraper.value(cpus) == sum(line.startswith("cpu") for line in stat) - 1

@@ -17,6 +17,7 @@ from loadtests.measures import (
     shell,
     streams,
     tracing,
+    web,
     writes,
 )
 from loadtests.systems.base import System
@@ -109,6 +110,10 @@ ROWS = [
         reads.history_all, ROWS_A_SECOND, at_least(5), Postgres, every_shape=True),
     Row("disk", "Disk per row, merged",
         reads.disk, BYTES, at_most(1.4), ClickHouse, every_shape=True),
+    Row("web-1", "1 row in the web console, against a browser's fetch and parse",
+        web.console_one, SECONDS, at_most(2), Node, web.fetch_one),
+    Row("web-1m", "The same, 1 M rows",
+        web.console_million, SECONDS, at_most(2), Node, web.fetch_million),
     Row("rule-lookup", "lookup under a row rule, against none",
         reads.lookup, A_SECOND, at_least(0.9), Node, system=RuledNode),
     Row("rule-aggregate", "aggregate under a row rule",

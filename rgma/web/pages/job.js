@@ -9,7 +9,7 @@ import { charted } from "../parts/chart.js";
 import { failure, gaps, note, warning } from "../parts/notices.js";
 import { panel } from "../parts/panel.js";
 import { LIMIT, badge, figures, table } from "../parts/table.js";
-import { JOB_STATE, LAST_RUNS, jobLink } from "./jobs.js";
+import { JOB_STATE, jobLink, latestRuns } from "./jobs.js";
 
 /** Top to bottom. Each takes `{ gid, owner, where, signal }`, where `where` is the SQL that picks the job's rows. */
 const SECTIONS = [summary, usage, places];
@@ -47,11 +47,11 @@ export function jobPage({ params, signal }) {
 
 function summary({ where, signal }) {
   const statement = `SELECT ${JOB_STATE} AS state,
-  max(exit_code) AS exit_code, count(*) AS hosts, min(started) AS started, min(command) AS command,
+  max(exit_code) AS exit_code, count(DISTINCT host) AS hosts, min(started) AS started, min(command) AS command,
   min(batch_system || ' ' || batch_id) AS batch, max(wall_seconds) AS wall, sum(cpu_seconds) AS cpu,
   sum(cpu_seconds) / nullif(max(wall_seconds), 0) AS cores, sum(granted_cores) AS granted_cores,
   max(peak_memory_bytes) AS memory
-FROM (SELECT * FROM monitor.jobs WHERE ${where} ${LAST_RUNS})
+FROM ${latestRuns(where)}
 HAVING count(*) > 0`;
 
   function draw(result) {

@@ -10,12 +10,20 @@ import { LIMIT, badge, table } from "../parts/table.js";
 
 const STATES = ["running", "done", "failed", "killed", "ended", "lost"];
 
-/** One state for a job's rows. While any host runs it, it is running; after that the last to end badly decides. */
+/** One state for a job's rows. While any host runs it, it is running; after that, the newest row that is not done decides. */
 export const JOB_STATE = `CASE WHEN bool_or(state = 'running') THEN 'running'
 ELSE coalesce(arg_max(state, started) FILTER (state <> 'done'), 'done') END`;
 
-/** Each host's newest run, so that a requeued job is judged by how it went last. */
-export const LAST_RUNS = "QUALIFY row_number() OVER (PARTITION BY gid, owner, host ORDER BY started DESC) = 1";
+/** The rows of each job since it last ran nowhere, so that a requeued job is judged by how it went last. */
+export const latestRuns = (where = "true") => `(
+  SELECT * FROM (
+    SELECT *, started > max(if(state = 'running', TIMESTAMP 'infinity', coalesce(ended, started))) OVER (
+      PARTITION BY gid, owner ORDER BY started ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    ) AS is_restart
+    FROM monitor.jobs WHERE ${where}
+  )
+  QUALIFY coalesce(started >= max(started) FILTER (is_restart) OVER (PARTITION BY gid, owner), true)
+)`;
 
 export const jobLink = (gid, owner) => h("a", { href: href("job", { gid, owner }) }, gid);
 
@@ -38,12 +46,12 @@ const COLUMNS = [
 function statementFor({ find, state }) {
   const conditions = [
     find && sql`bool_or(contains(lower(concat_ws(' ', gid, owner, host, batch_id, command)), lower(${find})))`,
-    state && JOB_STATE + " " + sql`= ${state}`,
+    state && JOB_STATE + sql` = ${state}`,
   ].filter(Boolean);
   return `SELECT gid, owner, ${JOB_STATE} AS state,
-  count(*) AS hosts, min(host) AS host, min(started) AS started, max(wall_seconds) AS wall_seconds,
+  count(DISTINCT host) AS hosts, min(host) AS host, min(started) AS started, max(wall_seconds) AS wall_seconds,
   sum(cpu_seconds) AS cpu_seconds, max(peak_memory_bytes) AS peak_memory_bytes, min(command) AS command
-FROM (SELECT * FROM monitor.jobs ${LAST_RUNS})
+FROM ${latestRuns()}
 GROUP BY gid, owner${conditions.length ? `\nHAVING ${conditions.join(" AND ")}` : ""}
 ORDER BY bool_or(state = 'running') DESC, min(started) DESC${LIMIT}`;
 }

@@ -22,9 +22,10 @@ export function grid(result, { newestFirst = false } = {}) {
   const spacer = h("div.spacer", sheet);
   const view = h("div.grid-view", { tabindex: 0, role: "group", "aria-label": "Rows", onscroll, onkeydown }, spacer);
   const detail = h("pre.grid-detail", { "aria-live": "polite", hidden: true });
-  let [first, scrolledTo, chosen] = [0, 0, null];
+  let [first, scrolledTo, drawnTotal, chosen] = [0, 0, 0, null];
 
   const rowAt = (index) => result.row(newestFirst ? result.count - 1 - index : index);
+  const total = () => (newestFirst ? result.received : result.count);
   const fitting = () => Math.max(1, Math.floor((view.clientHeight - HEAD_PX) / ROW_PX));
   const lastFirst = () => Math.max(0, result.count - fitting());
   const range = () => Math.max(1, view.scrollHeight - view.clientHeight);
@@ -43,7 +44,7 @@ export function grid(result, { newestFirst = false } = {}) {
   }
 
   function drawRow(index) {
-    const number = whole(newestFirst ? result.received - index : index + 1);
+    const number = whole(newestFirst ? total() - index : index + 1);
     widths[0] = Math.max(widths[0], number.length);
     return h(
       "tr",
@@ -54,6 +55,7 @@ export function grid(result, { newestFirst = false } = {}) {
 
   function update() {
     spacer.style.height = `${Math.min(HEAD_PX + result.count * ROW_PX, TALLEST_PX)}px`;
+    if (total() !== drawnTotal) holdPlace();
     first = Math.min(first, lastFirst());
     fill(
       body,
@@ -61,6 +63,20 @@ export function grid(result, { newestFirst = false } = {}) {
     );
     // Columns only ever widen, so that they hold still while the rows scroll.
     headings.forEach((th, at) => (th.style.width = `calc(${Math.min(widths[at], WIDEST_CH)}ch + 26px)`));
+  }
+
+  /** New rows do not move those that the reader has scrolled to or chosen. */
+  function holdPlace() {
+    const above = newestFirst ? total() - drawnTotal : 0;
+    drawnTotal = total();
+    if (chosen) chosen.row += above;
+    if (first) scrollToRow(first + above);
+  }
+
+  function scrollToRow(index) {
+    first = index;
+    view.scrollTop = (first / Math.max(1, lastFirst())) * range();
+    scrolledTo = view.scrollTop;
   }
 
   function onscroll() {
@@ -75,11 +91,9 @@ export function grid(result, { newestFirst = false } = {}) {
     chosen = { row: clamp(row, 0, result.count - 1), column: clamp(column, 0, columns.length - 1) };
     const { name, type } = columns[chosen.column];
     fill(detail, h("b", name), h("span", cellText(rowAt(chosen.row)[chosen.column], type))).hidden = false;
-    first = clamp(first, chosen.row - fitting() + 1, chosen.row);
-    view.scrollTop = (first / Math.max(1, lastFirst())) * range();
+    scrollToRow(clamp(first, chosen.row - fitting() + 1, chosen.row));
     const { offsetLeft, offsetWidth } = headings[chosen.column + 1];
     view.scrollLeft = clamp(view.scrollLeft, offsetLeft + offsetWidth - view.clientWidth, chosen.column && offsetLeft);
-    scrolledTo = view.scrollTop;
     update();
   }
 

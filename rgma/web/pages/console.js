@@ -41,14 +41,15 @@ export function consolePage({ params, signal }) {
     if (mayWrite && source.text() !== query.q) choice.plot = null;
     query = { q: source.text(), partial: partial.checked };
     remember({ ...query, ...choice }, { isStep: mayWrite });
-    for (const element of [notices, output]) fill(element);
+    output.inert = true; // The last result stays, dimmed, so that a quick query does not flicker.
+    fill(notices);
     fill(status, "Running…");
     stop.disabled = false;
     try {
       await (isSubscription(query.q) ? subscribe(ended) : execute(ended, mayWrite));
     } catch (error) {
       if (mine !== running) return;
-      if (!isSubscription(query.q) || !output.firstChild) for (const element of [status, output]) fill(element);
+      if (!isSubscription(query.q) || output.inert) for (const element of [status, output]) fill(element);
       fill(notices, ended.aborted ? stopped(mayWrite) : explained(error));
     }
     if (mine === running) stop.disabled = true;
@@ -61,6 +62,7 @@ export function consolePage({ params, signal }) {
   }
 
   function present(result, actions) {
+    output.inert = false;
     const view = resultView(result, choice, () => remember({ ...query, ...choice }));
     fill(output, h("section.card.result", h("div.card-head", view.tabs, actions), view.body));
     return view;
@@ -75,6 +77,7 @@ export function consolePage({ params, signal }) {
     if (!hasRows(response)) {
       fill(notices, success(outcome(await response.json())));
       fill(status, took());
+      fill(output);
       return listAgain();
     }
     const result = new Result(response);

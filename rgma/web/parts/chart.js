@@ -39,6 +39,9 @@ export function chart(axis = {}) {
       !plot.y.length ? "A chart needs a column of numbers." : !data.series.length && "No points yet.",
       data.left.series && "Further series are left out.",
       data.left.labels && `These are the first ${MOST_BARS} labels.`,
+      plot.kind === "bars" &&
+        data.series.some(({ xs }) => xs.length > data.labels.length) &&
+        "Bars with one label overlap.",
       data.isTime && "UTC",
     ];
     fill(legend, data.series.map(key), h("em", remarks.filter(Boolean).join(" ")));

@@ -39,6 +39,7 @@ export function panel({ title, statement, draw, empty = "None.", every, signal }
 
 /** Like `fill`, but the reader keeps their selection, focus and scrolling. */
 function refill(body, content) {
+  if (content === body.firstChild) return;
   const next = h("div", content);
   const isSelected = !getSelection().isCollapsed && body.contains(getSelection().anchorNode);
   if (isSelected || (next.isEqualNode(body) && !next.querySelector("canvas"))) return;

@@ -121,8 +121,6 @@ class _FreeDriver:
     def fetchall(self) -> list[Any]:
         return self._rows
 
-    def fetchone(self) -> None: ...
-
     def close(self) -> None: ...
 
     commit = close

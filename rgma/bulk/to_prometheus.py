@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -81,10 +82,17 @@ def _label_sets(batch: pa.RecordBatch, schema: pa.Schema, names: dict[int, str])
 
 def _check_distinct(series: list[pa.Array]) -> None:
     """Prometheus would keep one of the rows, and say nothing."""
-    sets = pa.chunked_array(series, TEXT)
-    if len(sets) > 1 and len(pc.unique(sets)) < len(sets):
-        counted = pc.value_counts(sets)
-        repeated = counted.field("values").filter(pc.greater(counted.field("counts"), 1))[0].as_py()
+    if len(sets := pa.chunked_array(series, TEXT)) < 2:
+        return
+    # Sorting hashes takes half the time of a hash table of the texts.
+    hashes = np.concatenate(
+        [np.fromiter(map(hash, some.to_pylist()), np.int64, len(some)) for some in series]
+    )
+    hashes.sort()
+    if (hashes[1:] != hashes[:-1]).all():
+        return
+    counted = pc.value_counts(sets)
+    for repeated in counted.field("values").filter(pc.greater(counted.field("counts"), 1))[:1].to_pylist():
         raise PermanentError(
             "invalid_request",
             f"Several rows have the labels {repeated or '{}':.200}. "

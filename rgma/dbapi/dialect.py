@@ -11,7 +11,7 @@ from sqlalchemy.engine import default, reflection
 from rgma import dbapi
 from rgma.dbapi import compilers
 from rgma.model.errors import RgmaError
-from rgma.model.table import DEFAULT_VDB
+from rgma.model.table import DEFAULT_VDB, Name, qualified
 from rgma.model.types import ColumnType, Kind
 
 _OPTIONS: dict[str, Callable[[Any], Any]] = {
@@ -92,8 +92,15 @@ class Dialect(default.DefaultDialect):
     def has_table(
         self, connection: Connection, table_name: str, schema: str | None = None, **kw: Any
     ) -> bool:
-        # pandas.read_sql asks this of every query's text.
-        return bool(_MAY_BE_A_NAME(table_name) and _about(connection, "tables", schema, table_name))
+        if not _MAY_BE_A_NAME(table_name):  # pandas.read_sql asks this of every query's text.
+            return False
+        try:  # Unlike information_schema, this takes no query, and pandas asks before each write.
+            connection.exec_driver_sql(f"DESCRIBE {qualified(Name(schema or DEFAULT_VDB, table_name))}")
+        except exc.DBAPIError as error:
+            if getattr(error.orig and error.orig.__cause__, "code", None) in ("unknown_table", "not_found"):
+                return False
+            raise
+        return True
 
     @reflection.cache
     def get_table_names(self, connection: Connection, schema: str | None = None, **kw: Any) -> list[str]:
@@ -175,9 +182,9 @@ def _about(connection: Connection, topic: str, schema: str | None, table: str | 
     """Rows of a table of information_schema, for one VDB or one table in it."""
     sql = f"FROM information_schema.{topic} WHERE lower(table_schema) = lower(?)"
     if table is None:
-        return list(connection.exec_driver_sql(sql, (schema or DEFAULT_VDB,)))
+        return list(connection.exec_driver_sql(sql, (schema or DEFAULT_VDB,)).all())
     sql += " AND lower(table_name) = lower(?)"
-    return list(connection.exec_driver_sql(sql, (schema or DEFAULT_VDB, table)))
+    return list(connection.exec_driver_sql(sql, (schema or DEFAULT_VDB, table)).all())
 
 
 def _required(connection: Connection, topic: str, schema: str | None, table: str) -> list[Any]:

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -33,6 +33,7 @@ from rgma.server.bodies import Bodies, digest_for
 from rgma.server.influx_door import InfluxDoor
 from rgma.server.metrics import metrics
 from rgma.server.replies import error_reply, json_reply, reply_with, send_requests
+from rgma.server.requests import Declaration, Promise, Statement
 from rgma.server.rgma6_door import Rgma6Door
 from rgma.server.signin import SignIn
 from rgma.server.tokens import Wanted
@@ -40,23 +41,9 @@ from rgma.server.web_door import web_file
 
 T = TypeVar("T")
 Door = Callable[[web.BaseRequest, Principal, str], Awaitable[web.StreamResponse]]
+OpenDoor = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 logger = logging.getLogger(__name__)
-
-
-class _Statement(msgspec.Struct, forbid_unknown_fields=True):
-    sql: str
-    params: list[Any] | None = None
-    cursor: str | None = None
-
-
-class _Promise(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    where: Annotated[str, msgspec.Meta(max_length=65_536)] | None = None
-
-
-class _Declaration(_Promise):
-    table: str
-    lease: Annotated[float, msgspec.Meta(gt=0, le=7 * 86_400)] = 60.0
 
 
 def _json_number(text: str) -> float | Decimal:
@@ -65,9 +52,9 @@ def _json_number(text: str) -> float | Decimal:
     return number if len(text) < 16 or Decimal(repr(number)) == Decimal(text) else Decimal(text)
 
 
-_STATEMENT = msgspec.json.Decoder(_Statement, float_hook=_json_number)
-_PROMISE = msgspec.json.Decoder(_Promise)
-_DECLARATION = msgspec.json.Decoder(_Declaration)
+_STATEMENT = msgspec.json.Decoder(Statement, float_hook=_json_number)
+_PROMISE = msgspec.json.Decoder(Promise)
+_DECLARATION = msgspec.json.Decoder(Declaration)
 _TOKEN = msgspec.json.Decoder(Wanted)
 _APPLICATION = msgspec.json.Decoder(links.Application)
 _LARGEST_APPLICATION = 1 << 20
@@ -110,26 +97,29 @@ class Doors:
             "tokens": {"GET": self._tokens, "POST": self._issue},
             "tokens/": {"DELETE": self._revoke},
         }
+        # These need no caller, or check one in a way of their own.
+        self.open_routes: dict[str, dict[str, OpenDoor]] = {
+            "health": {"GET": self._health, "HEAD": self._health},
+            "ca": {"GET": self._ca},
+            "openapi.json": {"GET": _openapi},
+            "": {"GET": web_file, "HEAD": web_file},
+            "web/": {"GET": web_file, "HEAD": web_file},
+            "peer": {"GET": self._peer},
+            "enrol": {"POST": self._enrol},
+        }
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             first, slash, name = request.raw_path[1:].partition("?")[0].partition("/")
-            if first == "health" and not slash and request.method in ("GET", "HEAD"):
-                return json_reply(self._about)
-            if first == "ca" and not slash and request.method == "GET":
-                return self._sign_in.trust.ca_reply()
-            if first + slash in ("", "web/") and request.method in ("GET", "HEAD"):
-                return web_file(request)
-            if first == "peer" and not slash:
-                admit = partial(self._sign_in.check_peer, request, self._engine.catalog.directory)
-                return await links.accept(request, self._engine.membership.network, admit)
-            if first == "enrol" and not slash and request.method == "POST":
-                return await self._enrol(request)
+            if open_methods := self.open_routes.get(first + slash):
+                if open_door := open_methods.get(request.method):
+                    return await open_door(request)
+                return _wrong_method(request, first, open_methods)
             principal = await self._sign_in.principal(request)
             if (methods := self.routes.get(first + slash)) is None:
                 raise PermanentError("not_found", f"There is no {quoted(request.path)}. Send SQL to /sql.")
             if (door := methods.get(request.method)) is None:
-                raise PermanentError("method_not_allowed", f"/{first} takes {' or '.join(methods)}.")
+                return _wrong_method(request, first, methods)
             try:
                 return await door(request, principal, name and unquote(name))
             except UnknownTableError as error:
@@ -144,6 +134,16 @@ class Doors:
             return error_reply(
                 request, PermanentError("internal", "The node met a fault of its own. Its log has more.")
             )
+
+    async def _health(self, request: web.BaseRequest) -> web.StreamResponse:
+        return json_reply(self._about)
+
+    async def _ca(self, request: web.BaseRequest) -> web.StreamResponse:
+        return self._sign_in.trust.ca_reply()
+
+    async def _peer(self, request: web.BaseRequest) -> web.StreamResponse:
+        admit = partial(self._sign_in.check_peer, request, self._engine.catalog.directory)
+        return await links.accept(request, self._engine.membership.network, admit)
 
     async def _enrol(self, request: web.BaseRequest) -> web.StreamResponse:
         self._sign_in.check_may_enrol(request, self._engine.catalog.directory)
@@ -271,6 +271,20 @@ class Doors:
         token = self._sign_in.tokens.revoke(principal, id)
         self._sign_in.watch.sweep()
         return json_reply(token.to_json())
+
+
+async def _openapi(request: web.BaseRequest) -> web.StreamResponse:
+    from rgma.server.openapi import document
+
+    return json_reply(document())
+
+
+def _wrong_method(request: web.BaseRequest, first: str, allowed: Collection[str]) -> web.Response:
+    reply = error_reply(
+        request, PermanentError("method_not_allowed", f"/{first} takes {' or '.join(allowed)}.")
+    )
+    reply.headers["Allow"] = ", ".join(allowed)
+    return reply
 
 
 def _described(producer: Producer) -> dict[str, Any]:

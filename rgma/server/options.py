@@ -11,7 +11,7 @@ from rgma.consumer.terms import Terms
 from rgma.model.errors import PermanentError, quoted
 from rgma.model.formats import BY_MEDIA_TYPE, Format
 
-_BULK_FORMATS = (Format.ARROW, Format.PARQUET, Format.CSV, Format.JSONL, Format.JSON)
+BULK_FORMATS = (Format.ARROW, Format.PARQUET, Format.CSV, Format.JSONL, Format.JSON)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -66,8 +66,8 @@ def set_terms(request: HasQuery, terms: Terms, prefix: str = "") -> None:
 
 def body_format(request: web.BaseRequest) -> Format:
     format = named_format(request) or BY_MEDIA_TYPE.get(media_type(request))
-    if format is None or format not in _BULK_FORMATS:
-        known = ", ".join(format.media_type for format in _BULK_FORMATS)
+    if format is None or format not in BULK_FORMATS:
+        known = ", ".join(format.media_type for format in BULK_FORMATS)
         raise PermanentError("unsupported_media_type", f"Set Content-Type to one of {known}.")
     return format
 

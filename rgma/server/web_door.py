@@ -33,7 +33,7 @@ _HEADERS = {
 }
 
 
-def web_file(request: web.BaseRequest) -> web.Response:
+async def web_file(request: web.BaseRequest) -> web.Response:
     if (file := _files().get(request.path)) is None:
         raise PermanentError("not_found", f"There is no {quoted(request.path)}. The web page is at /.")
     body = file.read_bytes()

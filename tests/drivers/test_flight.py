@@ -153,7 +153,7 @@ def test_tokens_and_rules_apply(node, name):
     assert node.value(f"SELECT count(*) FROM {name}") == 2
 
 
-def test_a_query_ends_with_its_timeout_or_its_token(node):
+def test_a_query_ends_with_its_timeout_its_token_or_its_caller(node):
     token = node.issue("brief")
     endless = flight.Ticket(
         pack("CommandStatementQuery", {1: "SELECT sum(hash(range)) FROM range(1000000000000)"})
@@ -164,3 +164,8 @@ def test_a_query_ends_with_its_timeout_or_its_token(node):
     threading.Timer(0.1, node.request, ["DELETE", f"/tokens/{token['id']}"]).start()
     with pytest.raises(flight.FlightUnauthenticatedError, match="revoked"):
         client.do_get(endless, signed(token["token"]))
+    with pytest.raises(flight.FlightTimedOutError):
+        client.do_get(endless, signed(node.token, timeout=0.1))
+    deadline = time.monotonic() + 10
+    while node.value("SELECT count(*) FROM rgma.queries WHERE state = 'running'") > 1:
+        assert time.monotonic() < deadline

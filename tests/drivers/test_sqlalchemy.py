@@ -61,6 +61,8 @@ def test_reflection(node, engine, name):
     assert name in inspector.get_table_names() and f"{name}_v" in inspector.get_view_names()
     assert "GROUP BY site" in inspector.get_view_definition(f"{name}_v")
     assert "nodes" in inspector.get_table_names("rgma") and "rgma" in inspector.get_schema_names()
+    assert inspector.has_table(f"{name}_V") and not inspector.has_table(name, "nowhere")
+    assert not inspector.has_table('SELECT"a.b"')
     with pytest.raises(sa.exc.NoSuchTableError):
         inspector.get_columns("nowhere")
 

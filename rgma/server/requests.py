@@ -1,0 +1,20 @@
+"""The JSON bodies of requests."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+
+class Statement(msgspec.Struct, forbid_unknown_fields=True):
+    sql: str
+    params: list[Any] | None = None
+    cursor: str | None = None
+
+
+class Promise(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    where: Annotated[str, msgspec.Meta(max_length=65_536)] | None = None
+
+
+class Declaration(Promise):
+    table: str
+    lease: Annotated[float, msgspec.Meta(gt=0, le=7 * 86_400)] = 60.0

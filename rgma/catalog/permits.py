@@ -70,7 +70,6 @@ def _checked(old: Schema, new: Schema) -> Schema:
     """Less the rules of what is gone. No change may take a column from under a rule."""
     if new is old:
         return new
-    guarded: list[rules.Guarded] = [*new.relations(), *new.vdbs.values()]
     for found in new.relations():
         if old.find(found.name) is not found:
             slots = (
@@ -82,9 +81,12 @@ def _checked(old: Schema, new: Schema) -> Schema:
                 if not rules.slots_in(rule) <= slots:
                     message = f"{found.name} has a rule that tests {rule.shown_where}. Revoke it first."
                     raise PermanentError("conflict", message)
-    keys = set(map(rules.key_of, guarded))
-    return (
-        new
-        if new.rules.keys() <= keys
-        else replace(new, rules={k: v for k, v in new.rules.items() if k in keys})
-    )
+    # Not all that is unknown here is gone: this node may lack a service that others have.
+    if gone := (_keys(old) - _keys(new)) & new.rules.keys():
+        return replace(new, rules={key: kept for key, kept in new.rules.items() if key not in gone})
+    return new
+
+
+def _keys(schema: Schema) -> set[str]:
+    guarded: list[rules.Guarded] = [*schema.relations(), *schema.vdbs.values()]
+    return set(map(rules.key_of, guarded))

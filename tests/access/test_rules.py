@@ -230,7 +230,8 @@ def test_system_tables_and_errors_name_nothing_hidden(grid):
     owner.sql(f"CREATE INDEX i_{t} ON {t} (note)")
     owner.sql(f"SELECT count(*) FROM {t} WHERE note = '{SECRET}'")
     listings = owner.rows(
-        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'ON DEMAND'"
+        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema IN "
+        "('rgma', 'information_schema')"
     )
     statements = ["SHOW ALL TABLES", "SHOW TABLES", *(f"FROM {vdb}.{name}" for vdb, name in listings)]
     with Subscriber(owner, f"SELECT host FROM {t} WHERE note = '{SECRET}'"):

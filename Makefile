@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-scale lint bench clean
+.PHONY: run test test-cluster test-scale lint bench clean
 
 run: $(VENV)/.has-all
 	@$(BIN)/rgma serve $(ARGS)
@@ -10,6 +10,9 @@ run: $(VENV)/.has-all
 # Three workers for two cores, since many tests wait for a lease or a timeout.
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n 3 $(ARGS)
+
+test-cluster: $(VENV)/.has-test
+	$(BIN)/python tests/cluster $(ARGS)
 
 # Fetches the servers that it needs, and runs them on loopback.
 test-scale: $(VENV)/.has-test

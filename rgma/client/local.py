@@ -142,9 +142,17 @@ def announce(url: str, data: Path, own_socket: Path | None = None) -> Iterator[N
         yield
 
 
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    """Empty if the folder is out of sight: a job may run with another user's HOME."""
+    try:
+        return list(folder.glob(pattern))
+    except OSError:
+        return []
+
+
 def running_nodes() -> list[LocalNode]:
     nodes = []
-    for path in (state_dir() / "nodes").glob("*.json"):
+    for path in files_in(state_dir() / "nodes", "*.json"):
         with suppress(OSError), path.open("rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -23,7 +23,7 @@ class Outcome:
 
 def spool_folders() -> list[Path]:
     """Oldest first."""
-    return sorted(local.spools_dir().glob("*.spool"))
+    return sorted(local.files_in(local.spools_dir(), "*.spool"))
 
 
 def send_orphans(locator: Locator, stop: threading.Event, *, any_node: bool) -> Iterator[Outcome]:

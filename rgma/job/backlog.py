@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 
 from rgma.client import disk, local
@@ -32,16 +31,12 @@ class Backlog:
             disk.sync_folder(self.folder)
 
     def is_waiting(self) -> bool:
-        with suppress(OSError):
-            return any(self.folder.glob("*.json"))
-        return False
+        return bool(local.files_in(self.folder, "*.json"))
 
     @contextmanager
     def taken(self) -> Iterator[list[Report]]:
         """As many as one request holds. They are deleted unless the block raises."""
-        paths: list[Path] = []
-        with suppress(OSError):
-            paths = list(islice(self.folder.glob("*.json"), MOST_REPORTS))
+        paths = local.files_in(self.folder, "*.json")[:MOST_REPORTS]
         yield list(filter(None, map(_read, paths)))
         for path in paths:
             with suppress(OSError):

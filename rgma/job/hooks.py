@@ -18,6 +18,7 @@ from rgma.job.uplink import Uplink
 from rgma.model.errors import PermanentError
 
 _SCONTROL_SECONDS = 3
+_MOST_ASKING_HOSTS = 64  # All of a job's epilogs run at once, and would swamp the controller.
 
 
 def own_command() -> list[str]:
@@ -60,15 +61,22 @@ def note(event: str, environment: Environment) -> None:
 
 
 def _slurm_status(batch: BatchJob, environment: Environment) -> int | None:
-    """Slurm gives an epilog the status from version 23.02. Before, only the controller has it."""
-    text = environment.get("SLURM_JOB_EXIT_CODE2")
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["scontrol", "show", "job", batch.id]
-        text = text or subprocess.check_output(
-            command, text=True, errors="replace", timeout=_SCONTROL_SECONDS
-        )
-    found = re.search(r"(?:\A|^ +Requeue=.* ExitCode=)(\d+):(\d+)$", text or "", re.MULTILINE)
-    return (-int(found[2]) or int(found[1])) if found else None
+    """An epilog is told 0:0 of a job that was cancelled or requeued too, so that takes the controller."""
+    if status := _status_in(environment.get("SLURM_JOB_EXIT_CODE2", "")):
+        return status
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        if int(environment.get("SLURM_JOB_NUM_NODES", 1)) <= _MOST_ASKING_HOSTS:
+            command = ["scontrol", "show", "job", batch.id]
+            shown = subprocess.check_output(command, text=True, errors="replace", timeout=_SCONTROL_SECONDS)
+            is_requeued = re.search(r"^ +StartTime=\S+ EndTime=Unknown", shown, re.MULTILINE)
+            if not is_requeued and (found := re.search(r"^ +Requeue=.* ExitCode=(\S+)", shown, re.MULTILINE)):
+                return _status_in(found[1])
+    return None
+
+
+def _status_in(text: str) -> int | None:
+    found = re.fullmatch(r"(\d+):(\d+)", text)
+    return (-(int(found[2]) % 128) or int(found[1]) % 256) if found else None
 
 
 def _grid_engine_status(environment: Environment) -> int | None:

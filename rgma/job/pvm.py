@@ -13,6 +13,7 @@ import os
 import re
 import shlex
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -88,9 +89,9 @@ def stop() -> None:
     _address_machine(folder)
     machine = _machine()
     # Grid Engine loses a task's usage if its qrsh is cut off, as the first daemon's end would do.
-    _on_other_hosts(machine, "delete")
-    _wait_until(lambda: _is_free(folder / "others.lock") or not _has_address(), _STOP_SECONDS)
-    _console("halt")
+    _on_other_hosts(machine, "delete", _STOP_SECONDS)
+    _wait_until(lambda: _is_free(folder / "others.lock") or not _is_up(machine), _STOP_SECONDS)
+    _console(machine, "halt", _STOP_SECONDS)
     _wait_until(
         lambda: _is_free(folder / "first.lock") and not (machine.rsh and _has_address()), _STOP_SECONDS
     )
@@ -144,15 +145,15 @@ def _through_qrsh(machine: Machine, name: str, command: Sequence[str]) -> list[s
 def _add_hosts(machine: Machine, daemon: "subprocess.Popen[bytes]") -> list[str]:
     """Have the first daemon start the others. Gives the hosts that did not come up."""
     _wait_until(lambda: _has_address() or daemon.poll() is not None, _START_SECONDS)
-    _on_other_hosts(machine, "add")
-    listed = _console("conf").split()
+    _on_other_hosts(machine, "add", _START_SECONDS)
+    listed = _console(machine, "conf", _START_SECONDS).split()
     return [name for name in machine.hosts if name not in listed]
 
 
-def _on_other_hosts(machine: Machine, verb: str) -> None:
+def _on_other_hosts(machine: Machine, verb: str, seconds: float) -> None:
     others = list(machine.hosts)[1:]
     for start in range(0, len(others), _HOSTS_A_LINE):
-        _console(" ".join([verb, *others[start : start + _HOSTS_A_LINE]]))
+        _console(machine, " ".join([verb, *others[start : start + _HOSTS_A_LINE]]), seconds)
 
 
 def _held(lock: Path) -> int:
@@ -170,15 +171,26 @@ def _is_free(lock: Path) -> bool:
     return False
 
 
-def _console(command: str) -> str:
-    if not _has_address():  # The console would start a daemon of its own.
+def _console(machine: Machine, command: str, seconds: float) -> str:
+    """With no daemon the console would start one, and it waits for ever on one that dies."""
+    if not _is_up(machine):
         return ""
-    try:
-        return subprocess.run(
-            ["pvm"], input=f"{command}\n", capture_output=True, text=True, timeout=_START_SECONDS
-        ).stdout
-    except subprocess.TimeoutExpired:
-        return ""
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as output,
+        subprocess.Popen(["pvm"], stdin=subprocess.PIPE, stdout=output, stderr=output, bufsize=0) as console,
+    ):
+        assert console.stdin
+        with suppress(BrokenPipeError), console.stdin:
+            console.stdin.write(f"{command}\n".encode())
+        _wait_until(lambda: console.poll() is not None or not _is_up(machine), seconds)
+        console.kill()
+        output.seek(0)
+        return output.read()
+
+
+def _is_up(machine: Machine) -> bool:
+    """A daemon that is killed, as by qdel, leaves its address behind."""
+    return _has_address() and bool(machine.rsh or not _is_free(_job_folder() / "first.lock"))
 
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> None:

@@ -102,7 +102,10 @@ def _id_of(fields: Fields) -> tuple[str, bool]:
 def _record(fields: Fields, id: str) -> Record | None:
     """None for a job that has not started, which has used nothing."""
     submitted, started = fields.get("Submit", _time), fields.get("Start", _time)
-    if (state := fields.get("State", _state)) == "waiting" or not (run := submitted or started):
+    state, ended = fields.get("State", _state), fields.get("End", _time)
+    if state == "waiting" and ended:  # So --completion shows a run that was requeued.
+        state = "killed"
+    if state == "waiting" or not (run := submitted or started):
         return None
     granted = dict(item.partition("=")[::2] for item in (fields.text("AllocTRES") or "").split(","))
     tres = Fields(fields.line, granted, _BLANKS)
@@ -118,7 +121,7 @@ def _record(fields: Fields, id: str) -> Record | None:
         step="",
         system="slurm",
         batch_id=fields.text("JobID") or id,
-        owner=local_owner(fields.text("User")),
+        owner=local_owner(fields.get("User", lambda text: text.partition("(")[0])),
         name=fields.text("JobName"),
         account=fields.text("Account"),
         queue=fields.text("Partition"),
@@ -127,7 +130,7 @@ def _record(fields: Fields, id: str) -> Record | None:
         exit_code=None if state == "running" or not started else fields.get("ExitCode", _exit_code),
         submitted=submitted,
         started=started,
-        ended=fields.get("End", _time),
+        ended=ended,
         wall_seconds=fields.get("Elapsed", _seconds) if wall is None else wall,
         cpu_seconds=None if state == "running" else cpu,  # Slurm adds it up when a step ends.
         peak_memory_bytes=None,

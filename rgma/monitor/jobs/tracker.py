@@ -59,7 +59,7 @@ class Jobs:
                     await self._batched.discover()
                     await self._take_backlog()
                 if self.ledger.living:
-                    await self._watcher.look(measures_daemons=is_round)
+                    await self._watcher.look(measures_all=is_round)
                 await self.ledger.save()
             except RgmaError as error:
                 if complaint != (complaint := str(error)):

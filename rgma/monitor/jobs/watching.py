@@ -1,6 +1,7 @@
 """Samples the living runs, and ends those whose processes have gone without a word."""
 
 import asyncio
+import signal
 
 from rgma.job import proc
 from rgma.job.proc import Usage
@@ -22,12 +23,12 @@ class Watcher:
         self._ledger = ledger
         self._began = context.clock.now()
 
-    async def look(self, *, measures_daemons: bool) -> None:
-        """A daemon's count of CPU time goes with it, so it is read more often than it is published."""
+    async def look(self, *, measures_all: bool) -> None:
+        """The count of CPU time goes with a keeper, so it is read more often than it is published."""
         now, runs = self._clock.now(), list(self._ledger.living.values())
         due = {run for run in runs if _is_due(run, now)}
         wanted = {
-            part: run in due or (measures_daemons and part.kind in DAEMONS) or self._is_silent(part, now)
+            part: run in due or measures_all or self._is_silent(part, now)
             for run in runs
             for part in run.living
             if part.keeper
@@ -38,8 +39,7 @@ class Watcher:
         for run in filter(lambda run: run.living, runs):
             for part in run.living:
                 if self._has_gone(run, part, seen, now):
-                    part.lost = part.kind in WRAPPERS
-                    part.ended = part.heard
+                    self._end(part, now, has_died=part in seen and seen[part] is None)
                     self._ledger.changed(run, part)
                 elif usage := seen.get(part):
                     part.heard = now if usage.processes or part.kind in DAEMONS else part.heard
@@ -48,6 +48,14 @@ class Watcher:
             run.peak_memory = max(run.peak_memory, run.usage.memory)
             if run in due or not run.living:
                 self._ledger.sample(run)
+
+    def _end(self, part: Part, now: int, *, has_died: bool) -> None:
+        """A wrapper that dies under this node's eyes without a word has had SIGKILL, as from qdel."""
+        is_witnessed = has_died and part.heard >= self._began
+        part.lost = part.kind in WRAPPERS
+        part.ended = now if is_witnessed else part.heard
+        if is_witnessed and part.lost:
+            part.status = -signal.SIGKILL
 
     def _has_gone(self, run: Run, part: Part, seen: dict[Part, Usage | None], now: int) -> bool:
         if part.kind is Kind.PROLOG:

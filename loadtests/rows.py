@@ -11,6 +11,7 @@ from loadtests.measures import (
     federation,
     files,
     footprint,
+    jobs,
     reads,
     rgma6,
     sensors,
@@ -183,6 +184,10 @@ ROWS = [
           ("metrics", "/metrics of a SELECT, against /sql", drivers.metrics, 2),
       ]
       for size, rows, many in [("1", "1 row", False), ("1m", "1 M rows", True)]),
+    Row("job-locate", "A job's location among 1 M, against lookup",
+        jobs.locate, A_SECOND, at_least(0.5), Node, reads.lookup),
+    Row("job-wrapper", "Time that rgma run adds to a job",
+        jobs.wrapper, SECONDS, at_most(0.15)),
     Row("memory-idle", "Peak memory, idle",
         footprint.idle, BYTES, at_most(200e6)),
     Row("memory-keys", "Peak memory, 10 M distinct keys",

@@ -19,6 +19,7 @@ from rgma.consumer.explaining import Step
 from rgma.consumer.federation import Federation
 from rgma.consumer.forwarding import FORWARD, Forwarded
 from rgma.consumer.gathering import Gathering
+from rgma.consumer.joining import read_joined
 from rgma.consumer.look_up import LOOK_UP, LookUp, is_catalog_current, look_up_at, only_holder
 from rgma.consumer.queries import Rows
 from rgma.consumer.routes import spread
@@ -88,9 +89,11 @@ class Reads:
             with suppress(RgmaError):  # The statement itself will give the better message.
                 if isinstance(select := parse(shape), Select):
                     route = await self._routes.route(select.sql, terms.rights)
-            shapes[known] = route if route and route.direct else None
-        if (route := shapes[known]) is None or route.direct is None:
+            shapes[known] = route if route and (route.direct or route.joined) else None
+        if (route := shapes[known]) is None:
             return None
+        if route.direct is None:
+            return await self._direct(route, terms, literals) if self._is_own(route, terms) else None
         if terms.timeout and route.direct.table.is_measured:  # A sensor may be slow.
             return None
         if self._is_own(route, terms):
@@ -126,7 +129,7 @@ class Reads:
 
     async def _from_view(self, route: Route, parameters: Sequence[Parameter]) -> pa.RecordBatch | None:
         if route.direct is None:
-            return None
+            return await read_joined(self._store, route.joined, parameters) if route.joined else None
         if route.direct.table.is_measured:
             sensors = self._federation.sources.sensors
             return await read_sensor(sensors, route.direct, route.plan.sources[0].allowed, parameters)

@@ -5,6 +5,7 @@ from typing import Any
 
 from rgma.catalog.access import Rights
 from rgma.catalog.schema import Schema
+from rgma.mediator.joined import JoinedLookUp, joined_look_up
 from rgma.mediator.plan import Mode, Plan, Source
 from rgma.mediator.planner import plan_query
 from rgma.mediator.simple import SimpleSelect, simple_select
@@ -24,6 +25,7 @@ class Route:
     plan: Plan  # Over one node's rows.
     target: Source | None
     direct: SimpleSelect | None  # If the latest view, or a sensor, can answer by itself.
+    joined: JoinedLookUp | None  # If two latest views can.
     spread: dict[frozenset[int], Plan] = field(default_factory=dict)
     derived: dict[object, Any] = field(default_factory=dict)  # Those who run it keep their own things here.
 
@@ -53,8 +55,9 @@ class Mediator:
         direct = None
         if len(plan.reads) == len(plan.sources) == 1 and _is_at_hand(plan.sources[0]):
             direct = simple_select(sql, plan.sources[0].table)
+        direct = direct if direct and direct.projection else None
         route = Route(
-            sql, rights, mode, self.schema, plan, target, direct if direct and direct.projection else None
+            sql, rights, mode, self.schema, plan, target, direct, joined_look_up(sql, plan, self.schema)
         )
         if len(sql) <= _LONGEST_KEPT:
             if len(self._routes) >= _MOST_PLANS:

@@ -9,12 +9,14 @@ Taking in a row twice changes nothing, which lets the view go back in the log at
 """
 
 import asyncio
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from rgma.model.hidden import STORE
-from rgma.model.table import Table
+from rgma.model.table import Column, Table
 from rgma.store import journal
 from rgma.store.cache import WindowCache
 from rgma.store.chunk import EMPTY, Chunk, concat
@@ -33,6 +35,29 @@ _MOST_BACKLOG_FOR_LOOK_UP = 4096
 _MOST_VERSIONS_FOR_LOOK_UP = 8
 
 
+class Chains:
+    """Row numbers by the first column of the key: each value's last row, and each row's one before."""
+
+    def __init__(self) -> None:
+        self._last: dict[Any, int] = {}
+        self._before = array("i")
+
+    def __len__(self) -> int:
+        return len(self._before)
+
+    def extend(self, rows: Chunk, column: Column) -> None:
+        for start in range(len(self), len(rows), 8192):
+            for number, value in enumerate(values_of(rows.slice(start, 8192), column), start):
+                before, self._last[value] = self._last.get(value, -1), number
+                self._before.append(before)  # Last: the length tells other threads that it is done.
+
+    def rows_of(self, value: Any) -> Iterator[int]:
+        number = self._last.get(value, -1)
+        while number >= 0:
+            yield number
+            number = self._before[number]
+
+
 @dataclass(frozen=True, slots=True)
 class State:
     rows: Chunk
@@ -40,6 +65,7 @@ class State:
     end: int  # The view covers the log below this position.
     # Row numbers by key, filled on demand. Taking in new rows moves no key, so later states share it.
     index: dict[Key, int] = field(default_factory=dict)
+    chains: Chains = field(default_factory=Chains)  # Likewise.
     derived: dict[object, Any] = field(
         default_factory=dict, init=False
     )  # Readers keep their own things here.
@@ -68,6 +94,7 @@ class LatestView:
         self._budget = budget
         # For look-ups: the rows that arrived after `state`, by key.
         self._recent: dict[Key, list[Found]] = {}
+        self._recent_firsts: dict[Any, list[Found]] = {}  # By its first column.
         self._recent_end = end
         log.has_stores |= any(file.has(STORE.slot) for file in files)
 
@@ -123,6 +150,7 @@ class LatestView:
 
     def adopt(self, state: State) -> None:
         self.state, self._recent, self._recent_end = state, {}, state.end
+        self._recent_firsts = {}
 
     async def save(self, state: State, role: Role = Role.LATEST) -> None:
         """Make `state` the view, on disk too. The caller holds `changing`."""
@@ -182,6 +210,7 @@ class LatestView:
             chunk = part.chunk.slice(max(0, self._recent_end - part.extent.first))
             for row, key in enumerate(_keys_of(chunk, self.log.table)):
                 self._recent.setdefault(key, []).append((chunk, row))
+                self._recent_firsts.setdefault(key[0], []).append((chunk, row))
             self._recent_end = part.extent.end
         return True
 
@@ -189,6 +218,32 @@ class LatestView:
         """As `find_now`, but None only if the view has spilled."""
         state = await asyncio.shield(self._indexed(self.log.end))
         return None if state.spilled else state.row_of(key)
+
+    async def find_all(self, first: Any, most: int) -> list[Found] | None:
+        """The latest versions of the keys that start so. None past `most`, or if the view has spilled."""
+        if not self._is_chained() or (self._recent_end < self.log.end and not self._note_recent()):
+            await asyncio.shield(self._chain(self.log.end))
+            if not self._is_chained():
+                return None
+        rows, recent = self.state.rows, self._recent_firsts.get(first, [])
+        found = [(rows, number) for number in islice(self.state.chains.rows_of(first), most + 1)] + recent
+        if len(found) > most:
+            return None
+        if not recent:
+            return found
+        versions = concat([chunk.slice(row, 1) for chunk, row in found], self.log.types)
+        newest = newest_per_key(versions, self.log.table)
+        return [(newest, number) for number in range(len(newest))]
+
+    def _is_chained(self) -> bool:
+        return self._loaded and not self.state.spilled and len(self.state.chains) == len(self.state.rows)
+
+    async def _chain(self, end: int) -> None:
+        if not self.state.spilled:
+            async with self.changing:
+                await self.catch_up(end)
+                state, table = self.state, self.log.table
+                await asyncio.to_thread(state.chains.extend, state.rows, table.by_slot[table.key[0]])
 
     async def _indexed(self, end: int) -> State:
         async with self.changing:

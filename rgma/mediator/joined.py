@@ -16,7 +16,7 @@ from rgma.catalog.schema import Schema
 from rgma.language.conditions import Conditions, NotSimpleError, has_only, parse_with_sqlglot
 from rgma.mediator.plan import Mode, Plan, Source
 from rgma.model.predicate import ALWAYS
-from rgma.model.table import Column
+from rgma.model.table import DEFAULT_VDB, Column, Name
 from rgma.model.types import FLOATS
 
 Picked = tuple[str, int, Column]  # A result's column: its name, its table's number, and what it is there.
@@ -46,9 +46,8 @@ def joined_look_up(sql: str, plan: Plan, schema: Schema) -> JoinedLookUp | None:
     view = schema.views.get(guard.name.folded)
     if view is None or view.renames or view.rollup or guard.allowed != ALWAYS:
         return None
-    first, second = plan.sources
     try:
-        link, offered = _join(_select(view.sql, "joins"), first, second)
+        (first, second), link, offered = _join(_select(view.sql, "joins"), plan)
         pinned, picked = _look_up(_select(sql, "where"), offered)
     except NotSimpleError:
         return None
@@ -64,13 +63,16 @@ def _select(sql: str, clause: str) -> Any:
     return select
 
 
-def _join(select: Any, *sources: Source) -> tuple[Column, list[Picked]]:
+def _join(select: Any, plan: Plan) -> tuple[list[Source], Column, list[Picked]]:
     join, *more = select.args["joins"]
     on = join.args.get("on")
     _require(not more and has_only(join, "this", "on") and type(on) is exp.EQ)
     tables = [_table(select.args["from_"].this), _table(join.this)]
+    by_name = {source.table.name.folded: source for source in plan.sources}
+    names = [Name(table.db or DEFAULT_VDB, table.name).folded for table in tables]
+    _require(set(names) == by_name.keys())
+    sources = [by_name[name] for name in names]
     sides = [Conditions(s.table.by_name, t.alias_or_name, ()) for s, t in zip(sources, tables, strict=True)]
-    _require([table.name.lower() for table in tables] == [s.table.name.table.lower() for s in sources])
     _require(tables[0].alias_or_name.lower() != tables[1].alias_or_name.lower())
 
     def pick(item: Any) -> Picked:
@@ -83,7 +85,7 @@ def _join(select: Any, *sources: Source) -> tuple[Column, list[Picked]]:
     ends = {side: column for _, side, column in map(pick, (on.this, on.expression))}
     _require(len(ends) == 2 and ends[0].type == ends[1].type and (ends[1].slot,) == sources[1].table.key)
     _require(ends[0].type.kind not in FLOATS)  # NaN equals itself in SQL alone.
-    return ends[0], list(map(pick, select.expressions))
+    return sources, ends[0], list(map(pick, select.expressions))
 
 
 def _look_up(select: Any, offered: list[Picked]) -> tuple[Picked, tuple[Picked, ...]]:

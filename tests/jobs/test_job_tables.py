@@ -3,17 +3,24 @@
 import json
 import os
 import pwd
+import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from harness import RGMA, NodeProcess, stopped
 from observing import eventually
 
 import rgma
+from rgma.client import local
 from rgma.job import proc
+from rgma.server.unix import bound_socket
 
 ME = f"unix:{pwd.getpwuid(os.geteuid()).pw_name}"
+REPORTS = "/services/monitor/report_jobs"
+REPORT = {"id": "0" * 16, "gid": "bad", "is_gid_inherited": False, "batch": None, "hostname": "far"}
+REPORT |= {"command": "", "keeper": "", "pid": 1, "started": 1, "ended": 2}
 # Each of three generations burns CPU and says how much. One leaves the session, and one is never waited for.
 BURN = """
 import os, time
@@ -148,10 +155,41 @@ def test_over_the_network_a_job_is_its_callers_but_unverified(host, me, outcome)
     [{"gid": ""}, {"id": "../x"}, {"cpu_seconds": -1}, {"started": 1e18}, {"status": 999}, {"pid": "1"}],
 )
 def test_an_impossible_report_is_refused(host, change):
-    report = {"id": "0" * 16, "gid": "bad", "is_gid_inherited": False, "batch": None, "hostname": "h"}
-    report |= {"command": "", "keeper": "", "pid": 1, "started": 1, "ended": 2}
-    reply = host.request("POST", "/services/monitor/report_jobs", json.dumps({"reports": [report | change]}))
+    reply = host.request("POST", REPORTS, json.dumps({"reports": [REPORT | change]}))
     assert reply.error["code"] == "invalid_request" and not job(host, "bad", "1")
+
+
+def test_a_run_of_many_wrappers_counts_each_once(host):
+    def send(numbers, **fields):
+        reports = [
+            REPORT | {"gid": "many", "id": f"{n:016x}", "status": 9 * (n == 5)} | fields for n in numbers
+        ]
+        assert host.request("POST", REPORTS, json.dumps({"reports": reports})).status == 200
+
+    send([0], ended=None)
+    for start in (1, 201):
+        send(range(start, start + 200), cpu_seconds=1)
+    send([1, 2, 400], cpu_seconds=1, is_repeat=True)
+    send([0])
+    assert job(host, "many", "host, state, exit_code, cpu_seconds") == [["far", "failed", 9, 400]]
+
+
+def test_the_manuals_examples_run(host, me):
+    page = (Path(__file__).parents[2] / "docs/jobs.md").read_text()
+    for statement in re.findall(r"^```sql\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        with host.open("POST", "/sql", statement) as reply:
+            assert reply.status == 200, statement
+    [program] = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert me.run(sys.executable, "-c", program).err == ""
+    assert job(host, "try-1", "exit_code, verified") == [[3, True]]
+
+
+def test_a_folder_that_others_can_write_to_holds_no_hosts_node(tmp_path, monkeypatch):
+    monkeypatch.setenv("RGMA_HOST_DIR", str(tmp_path))
+    with bound_socket(tmp_path / "node.sock"):
+        assert local.host_socket()
+        tmp_path.chmod(0o1777)
+        assert local.host_socket() is None
 
 
 def test_no_record_is_lost_or_left_running_while_the_node_is_away(user, tmp_path):
@@ -169,7 +207,7 @@ def test_no_record_is_lost_or_left_running_while_the_node_is_away(user, tmp_path
             late = me.start_job("late")
             keeper = proc.process(proc.process(vanishes.pids[0]).parent)
             proc.send_signal([keeper], signal.SIGKILL)
-        eventually(lambda: [row[1] for row in node.rows(states)] == ["running", "running", "lost"])
+        eventually(lambda: [row[1] for row in node.rows(states)] == ["running", "running", "failed", "lost"])
         late.communicate()
         outlives.communicate()
         assert node.rows(states) == [

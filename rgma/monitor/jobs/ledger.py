@@ -48,6 +48,8 @@ class Ledger:
             run = Run(key, part.id)
             if key.host == self._context.host:
                 self._unplaced.add(key)
+        for folded in run.fold():
+            self._parts.pop(_key_of(run, folded), None)
         run.parts[part.id] = part
         self.changed(run, part)
         return run
@@ -76,13 +78,16 @@ class Ledger:
             await self._load("SELECT gid, owner, host, run FROM monitor.jobs WHERE state = 'running'")
             self._has_moved = True
 
-    async def recall(self, key: PartKey) -> tuple[Run, Part] | None:
-        """As `find`, but also among the runs that ended long ago."""
-        if key not in self._parts and self._context.has_rows("monitor.job_ids"):
-            sql = "SELECT run FROM monitor.job_ids WHERE gid = ? AND owner = ? AND host = ? AND part = ?"
-            for row in await self._context.query(sql, key, here=True):
-                await self._load("SELECT ? AS gid, ? AS owner, ? AS host, ? AS run", *key[:3], row["run"])
-        return self._parts.get(key)
+    async def recall(self, key: PartKey) -> Part | None:
+        """Bring a part's run back from the tables, for `find`. Gives the part if it has been folded away."""
+        if key in self._parts or not self._context.has_rows("monitor.job_ids"):
+            return None
+        sql = "FROM monitor.job_ids WHERE gid = ? AND owner = ? AND host = ? AND part = ?"
+        for row in await self._context.query(sql, key, here=True):
+            await self._load("SELECT ? AS gid, ? AS owner, ? AS host, ? AS run", *key[:3], row["run"])
+            if key not in self._parts and row["ended"] and not row["lost"]:
+                return Part(row["part"], Kind(row["kind"]), row["started"], row["ended"], ended=row["ended"])
+        return None
 
     async def _load(self, which: str, *parameters: object) -> None:
         jobs, parts = [

@@ -5,7 +5,8 @@ is a part too, which has no process and lasts until the epilog. The run lasts wh
 Times are microseconds since 1970.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ class Kind(StrEnum):
 
 WRAPPERS = (Kind.WRAPPER, Kind.NESTED)
 DAEMONS = (Kind.SCRIPT, Kind.STEP)
+
+_PARTS_KEPT = 64
 
 
 class Key(NamedTuple):
@@ -66,6 +69,7 @@ class Run:
     peak_memory: int = 0
     recorded_cpu: float = 0.0  # Before a restart.
     last_sample: tuple[int, float] | None = None  # Its time and CPU seconds.
+    _folds_at: int = 2 * _PARTS_KEPT
 
     @property
     def living(self) -> list[Part]:
@@ -94,17 +98,10 @@ class Run:
     @property
     def status(self) -> int | None:
         """The batch system's word, or else that of the last wrapper to fail."""
-        told = sorted(
-            (
-                part
-                for part in self.parts.values()
-                if part.status is not None and part.kind is not Kind.NESTED
-            ),
-            key=lambda part: (part.kind is not Kind.WRAPPER, part.status != 0, part.ended or 0),
-        )
-        if not told or (told[-1].kind is Kind.WRAPPER and not told[-1].status and self._has_lost_part):
+        told = _decisive(part for part in self.parts.values() if part.kind is not Kind.NESTED)
+        if told is None or (told.kind is Kind.WRAPPER and not told.status and self._has_lost_part):
             return None
-        return told[-1].status
+        return told.status
 
     @property
     def state(self) -> str:
@@ -120,6 +117,25 @@ class Run:
             cores, memory = max(known.cores or 0, batch.cores or 0), max(known.memory or 0, batch.memory or 0)
             batch = known._replace(cores=cores or None, memory=memory or None)
         self.batch = batch or self.batch
+
+    def fold(self) -> list[Part]:
+        """Sum up the older ended parts, or a script that wraps each of its commands would grow ever slower.
+
+        Gives those that are no longer there.
+        """
+        if len(self.parts) < self._folds_at:
+            return []
+        old = [part for part in list(self.parts.values())[:-_PARTS_KEPT] if part.ended and not part.lost]
+        for part in old:
+            del self.parts[part.id]
+        for kind in {part.kind for part in old}:
+            alike = [part for part in old if part.kind is kind]
+            total = replace(_decisive(alike) or alike[0], id=alike[0].id, keeper=None)
+            total.started, total.ended = min(p.started for p in alike), max(p.ended or 0 for p in alike)
+            total.usage = Usage(sum(part.usage.cpu_seconds for part in alike))
+            self.parts[total.id] = total
+        self._folds_at = 2 * max(len(self.parts), _PARTS_KEPT)
+        return old
 
     def job_row(self, now: int) -> Row:
         started, ended, batch = self.started, self.ended, self.batch
@@ -206,6 +222,14 @@ class Run:
             sum(usage.memory for usage in living),
             sum(usage.processes for usage in living),
         )
+
+
+def _decisive(parts: Iterable[Part]) -> Part | None:
+    return max(
+        (part for part in parts if part.status is not None),
+        key=lambda part: (part.kind is not Kind.WRAPPER, part.status != 0, part.ended or 0),
+        default=None,
+    )
 
 
 _STORED = ("keeper", "uid", "pid", "pid_started", "started", "ended", "status", "lost")

@@ -57,6 +57,7 @@ class Jobs:
             try:
                 if is_round and watches_host:
                     await self._batched.discover()
+                if is_round:
                     await self._take_backlog()
                 if self.ledger.living:
                     await self._watcher.look(measures_all=is_round)

@@ -74,8 +74,8 @@ class Wrapped:
         is_here = caller.process or report.hostname == os.uname().nodename
         host = self._context.host if is_here else report.hostname
         names = (report.gid, caller.owner, host, report.id)
-        if report.is_repeat:
-            await self._ledger.recall(names)
+        if report.is_repeat and (folded := await self._ledger.recall(names)):
+            return folded
         run, part = self._ledger.find(names) or await self._begin(caller, report, host)
         if part.kind not in WRAPPERS or (part.ended is not None and not part.lost):
             return part

@@ -1,21 +1,20 @@
 """The narrowest type that loses nothing of a column, judged from every one of its values."""
 
-from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rgma.bulk.buffers import bytes_outside
 from rgma.bulk.coerce import coerce_array
 from rgma.bulk.spellings import DATE_HABITS, NUMBER_HABITS, Habit, habits_shown, respelled
 from rgma.model.errors import RgmaError
 from rgma.model.table import Column
-from rgma.model.types import ColumnType, Kind
+from rgma.model.types import TIMES, TIMESTAMPS, ColumnType, Kind
 
 TEXT = ColumnType(Kind.VARCHAR)
 
+_SAMPLE = 1024
 _MOST_DIGITS = 38
 _ALWAYS_EXACT = 15  # Digits that a DOUBLE holds.
 # 0870 and +441235 are codes, which a number would change.
@@ -72,7 +71,10 @@ class Guess:
         """Cells may be spelled with those `habits`. Strings, unlike cells, are never numbers or truths."""
         if self.is_text:
             return
-        texts = pc.ascii_trim_whitespace(texts.drop_null())
+        texts = texts.drop_null()
+        if len(pc.unique(texts[:_SAMPLE])) < _SAMPLE // 2:  # Then it pays to look at each value once.
+            texts = pc.unique(texts)
+        texts = pc.ascii_trim_whitespace(texts)
         if len(texts) and not pc.min(sizes := pc.binary_length(texts)).as_py():
             texts = texts.filter(sizes.cast(pa.bool_()))
         if not len(texts):
@@ -118,19 +120,22 @@ def _respelled(texts: pa.Array, group: frozenset[Habit], allowed: frozenset[Habi
 
 
 def _kind_of(texts: pa.Array, kinds: list[Kind]) -> Kind | None:
-    for kind in kinds:
-        if _all_like(texts[:1], kind) and _all_like(texts, kind):
-            if kind in (Kind.DECIMAL, Kind.DOUBLE, Kind.BOOLEAN):
-                return kind
-            with suppress(RgmaError):
-                coerce_array(texts, Column("", "", ColumnType(kind)))
-                return kind
-    return None
+    return next((kind for kind in kinds if _all_like(texts[:1], kind) and _are_all(texts, kind)), None)
+
+
+def _are_all(texts: pa.Array, kind: Kind) -> bool:
+    """A column takes more spellings than the patterns do, but for timestamps, and fewer values."""
+    if kind not in TIMESTAMPS and not _all_like(texts, kind):
+        return False
+    if kind in TIMES or (kind is Kind.BIGINT and pc.max(pc.binary_length(texts)).as_py() > _ALWAYS_EXACT):
+        try:
+            coerce_array(texts, Column("", "", ColumnType(kind)))
+        except RgmaError:
+            return False
+    return True
 
 
 def _all_like(texts: pa.Array, kind: Kind) -> bool:
-    if kind is Kind.BIGINT and bytes_outside(texts, b"-0123456789"):
-        return False
     return not pc.match_substring_regex(texts, f"^(?:{_PATTERNS[kind]})$").false_count
 
 

@@ -16,6 +16,7 @@ import { failure, gaps, note, success, warning } from "../parts/notices.js";
 import { resultView } from "../parts/result_view.js";
 import { tableList } from "../parts/table_list.js";
 
+const FLICKER_MS = 100; // A quicker result replaces the last with no step between.
 const PROGRESS_MS = 200;
 const EXAMPLES = [
   { q: "SELECT host, load1, cpus FROM monitor.host_load ORDER BY load1 / cpus DESC" },
@@ -31,6 +32,7 @@ export function consolePage({ params, signal }) {
   const [status, notices, output] = [h("span.status", { role: "status" }), h("div"), h("div.output", examples())];
   let running = new AbortController();
   let query = {};
+  let isStale = false; // The output is still the last statement's.
 
   /** Only the user's own Run may write. */
   async function run({ mayWrite }) {
@@ -41,18 +43,24 @@ export function consolePage({ params, signal }) {
     if (mayWrite && source.text() !== query.q) choice.plot = null;
     query = { q: source.text(), partial: partial.checked };
     remember({ ...query, ...choice }, { isStep: mayWrite });
-    output.inert = true; // The last result stays, dimmed, so that a quick query does not flicker.
+    isStale = true;
     fill(notices);
-    fill(status, "Running…");
-    stop.disabled = false;
+    const waiting = setTimeout(() => mine === running && showWaiting(), FLICKER_MS);
     try {
       await (isSubscription(query.q) ? subscribe(ended) : execute(ended, mayWrite));
     } catch (error) {
       if (mine !== running) return;
-      if (!isSubscription(query.q) || output.inert) for (const element of [status, output]) fill(element);
+      if (!isSubscription(query.q) || isStale) for (const element of [status, output]) fill(element);
       fill(notices, ended.aborted ? stopped(mayWrite) : explained(error));
     }
+    clearTimeout(waiting);
     if (mine === running) stop.disabled = true;
+  }
+
+  function showWaiting() {
+    stop.disabled = false;
+    output.inert = isStale;
+    if (isStale) fill(status, "Running…");
   }
 
   function stopped(mayWrite) {
@@ -62,7 +70,7 @@ export function consolePage({ params, signal }) {
   }
 
   function present(result, actions) {
-    output.inert = false;
+    output.inert = isStale = false;
     const view = resultView(result, choice, () => remember({ ...query, ...choice }));
     fill(output, h("section.card.result", h("div.card-head", view.tabs, actions), view.body));
     return view;

@@ -8,13 +8,15 @@ import { plotFrom, plotPicker, plotText } from "./plot_picker.js";
 /** `choice` is `{ view, plot }`, as in the address. It is changed in place, and then `onChoice` is called. */
 export function resultView(result, choice, onChoice) {
   const isLive = "follow" in result;
-  const [rows, figure, body] = [grid(result, { newestFirst: isLive }), chart(), h("div.result-body")];
+  const [rows, body] = [grid(result, { newestFirst: isLive }), h("div.result-body")];
   let plot = plotFrom(choice.plot, result.columns);
-  const picker = plotPicker(result.columns, plot, (picked) => {
+  let figure, picker; // Made when first wanted.
+
+  function onPlot(picked) {
     [plot, choice.plot] = [picked, plotText(picked)];
     onChoice();
     update();
-  });
+  }
 
   function tab(label, view) {
     function onclick() {
@@ -30,7 +32,10 @@ export function resultView(result, choice, onChoice) {
 
   function arrange() {
     tabs.forEach((button, at) => (button.ariaPressed = String(isChart() === (at === 1))));
-    fill(body, isChart() ? [picker, figure.element] : rows.element);
+    fill(
+      body,
+      isChart() ? [(picker ??= plotPicker(result.columns, plot, onPlot)), (figure ??= chart()).element] : rows.element,
+    );
   }
 
   /** A chart reads every row, so it waits until they have all come. */

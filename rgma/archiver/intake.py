@@ -52,6 +52,8 @@ class Intake:
         upstreams: Mapping[str, Upstream] = {},
     ) -> None:
         """Store rows with the progress that they make, in one transaction, and so exactly once."""
+        if not self.log.condense:  # A roll-up is small, and cannot be read until it has caught up.
+            self._store.room.claim(self.log.table, payloads)
         if payloads and (creator := self.log.charged_to) and not creator.is_admin:
             await self._usage.claim(creator, payloads)
         moved = {log: cover for log, cover in covers.items() if cover.spans != self.cover(log).spans}

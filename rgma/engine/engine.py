@@ -92,6 +92,8 @@ class Engine:
             query_memory_mb=limits.query_memory_mb,
             latest_memory_mb=limits.latest_memory_mb,
             held_mb=limits.held_mb,
+            disk_reserve_mb=limits.disk_reserve_mb,
+            disk_mb=limits.disk_mb,
         )
         self.membership = membership = Membership(catalog, identity, dial, clock, self._report)
         self._registry = registry = Registry(clock, limits.caller_producers)

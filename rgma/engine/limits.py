@@ -6,6 +6,7 @@ import msgspec
 
 Count = Annotated[int, msgspec.Meta(gt=0, le=10**9)]
 Amount = Annotated[float, msgspec.Meta(gt=0, le=10**9)]
+AmountOrNone = Annotated[float, msgspec.Meta(ge=0, le=10**9)]
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -22,6 +23,8 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     caller_disk_mb: Amount = 102_400
     latest_memory_mb: Amount = 128
     held_mb: Amount = 10_240
+    disk_reserve_mb: AmountOrNone = 2048
+    disk_mb: AmountOrNone = 0
 
 
 def megabytes(amount: float) -> int:

@@ -160,12 +160,14 @@ class Publishing:
             payloads: Sequence[Payload] = list(admission.batches([batch]))
         else:
             payloads = await asyncio.to_thread(self._stage, admission, [batch])
+        self.store.room.claim(table, payloads)
         await self.holdings.widen(table, held)
         await self.append(Call(principal), table, payloads, {})
 
     def _stage(self, admission: Admission, batches: Iterable[pa.RecordBatch]) -> list[Payload]:
         table = admission.table
-        return stage(self.store[table].log, table, admission.batches(batches), self.store.cache)
+        admitted = self.store.room.metered(table, admission.batches(batches))
+        return stage(self.store[table].log, table, admitted, self.store.cache)
 
     async def _append(
         self, call: Call, admission: Admission, payloads: Sequence[Payload], **counts: int
@@ -181,6 +183,7 @@ class Publishing:
 
     async def _make_way(self, call: Call, admission: Admission, payloads: Sequence[Payload]) -> None:
         table, producer = admission.table, admission.producer
+        self.store.room.claim(table, payloads)
         if not call.principal.is_admin:
             await self.usage.claim(call.principal, payloads)
         is_held = self.holdings.admit_anything(table) or (producer and producer.is_held)

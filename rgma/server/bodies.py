@@ -14,6 +14,7 @@ from aiohttp.http import HttpProcessingError
 
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.storage import disk_errors
+from rgma.store.room import Room
 
 _BUDGET = 256 << 20
 _LARGEST_IN_MEMORY = 64 << 20
@@ -28,8 +29,8 @@ def digest_for(request: web.BaseRequest) -> xxhash.xxh3_128:
 
 
 class Bodies:
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: Path, disk: Room) -> None:
+        self._scratch, self._disk = scratch, disk
         self._room = _BUDGET
 
     async def text(self, request: web.BaseRequest, limit: int, setting: str) -> bytes:
@@ -116,6 +117,7 @@ class Bodies:
                 held.append(block)
                 size += len(block)
                 if size >= _SPOOL_BLOCK:
+                    self._disk.require(size)
                     await asyncio.to_thread(file.writelines, held)
                     held, size = [], 0
             file.writelines(held)

@@ -75,7 +75,7 @@ class Doors:
         self._engine = engine
         self._sign_in = sign_in
         self._about = about
-        self.bodies = Bodies(engine.store.scratch)
+        self.bodies = Bodies(engine.store.scratch, engine.store.room)
         self._statement_bytes = megabytes(engine.limits.statement_mb)
         rgma6 = Rgma6Door(servlets, self.bodies, self._statement_bytes, sign_in.watch).handle
         influx = InfluxDoor(engine, self.bodies)

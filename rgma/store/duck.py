@@ -134,6 +134,8 @@ class Session:
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
                 if self.stopped:
                     raise self.stopped
+        for segment in self._segments:  # One may have been overwritten while it was read.
+            segment.verify()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -143,8 +145,7 @@ class Session:
             yield
         except (duckdb.Error, pa.ArrowException, OSError, MemoryError) as error:
             for segment in self._segments:
-                if segment.entry.file in str(error):
-                    segment.verify(again=True)
+                segment.verify(again=segment.entry.file in str(error))
             raise self.stopped or self._duck.translate(error) from None
 
 

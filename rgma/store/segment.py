@@ -1,5 +1,6 @@
 """Immutable Parquet files of rows."""
 
+import errno
 import secrets
 import time
 import weakref
@@ -70,7 +71,7 @@ class Segment:
         self.entry = entry
         self.path = folder / entry.file
         self.checked_at = time.monotonic() if is_new else None
-        self._is_sound = is_new
+        self._when_sound = _state_of(self.path) if is_new else None
         self._deletion: weakref.finalize[..., Segment] | None = None
         if is_new:
             self.retire()
@@ -112,14 +113,11 @@ class Segment:
 
     def verify(self, *, again: bool = False) -> None:
         """DuckDB ignores Parquet's own checksums, so a flipped bit would be a wrong answer."""
-        if self._is_sound and not again:
+        if (state := _state_of(self.path)) and state == self._when_sound and not again:
             return
         self.checked_at = time.monotonic()
-        try:
-            problem = None if checksum(self.path) == self.entry.checksum else "does not match its checksum"
-        except FileNotFoundError:
-            problem = "is missing"
-        self._is_sound = not problem
+        problem = damage(self.path, self.entry.checksum)
+        self._when_sound = None if problem else state
         if problem:
             name = f"{self.path.parent.name}/{self.path.name}"
             raise PermanentError("corrupt", f"Segment {name} {problem}. Restore that file from a backup.")
@@ -140,6 +138,7 @@ class Segment:
         except (OSError, pa.ArrowException):
             self.verify(again=True)
             raise
+        self.verify()
 
     def _chunks(self, slots: Iterable[str], encoded: bool) -> Iterator[Chunk]:
         columns, constants = self.entry.columns, self.entry.constants
@@ -169,6 +168,26 @@ def _shifted(chunk: Chunk, shift: int) -> Chunk:
 
 def new_path(folder: Path, role: Role) -> Path:
     return folder / f"{role}-{secrets.token_hex(8)}.parquet"
+
+
+def _state_of(path: Path) -> tuple[int, int, int] | None:
+    """Whatever writes to a file, or replaces it, changes this."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def damage(path: Path, expected_checksum: str) -> str | None:
+    try:
+        return None if checksum(path) == expected_checksum else "does not match its checksum"
+    except FileNotFoundError:
+        return "is missing"
+    except OSError as error:
+        if error.errno not in (errno.EIO, errno.EACCES):
+            raise
+        return f"cannot be read ({error.strerror})"
 
 
 def checksum(path: Path) -> str:

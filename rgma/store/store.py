@@ -20,6 +20,7 @@ from rgma.store.journal import Change, Journal, LogRecord, Receipt
 from rgma.store.latest import LatestView
 from rgma.store.log import Log
 from rgma.store.parts import Part
+from rgma.store.room import Room
 from rgma.store.segment import Role, Segment
 from rgma.store.stored import StoredTable
 from rgma.store.upkeep import Upkeep
@@ -37,6 +38,8 @@ class Store:
         query_memory_mb: int,
         latest_memory_mb: float,
         held_mb: float,
+        disk_reserve_mb: float,
+        disk_mb: float,
     ) -> None:
         self._log_id = log_id
         self._may_be_restored = False
@@ -55,6 +58,7 @@ class Store:
         self.duck = Duck(self._segments, self.scratch, query_memory_mb)
         self.cache = WindowCache(2 * WINDOW_BYTES)
         self.tables: dict[str, StoredTable] = {}
+        self.room = Room(folder, self.tables, reserve_mb=disk_reserve_mb, most_mb=disk_mb)
         self.upkeep = Upkeep(self.tables, self.journal, self.cache, clock)
         # Which rows of a log that has stores count, as latest rows or else as history.
         self.shown: Callable[[Table, bool], Predicate] = lambda table, as_latest: ALWAYS

@@ -46,7 +46,7 @@ class Usage:
         await self._claim(log, "That worker's archived rows of the table", payloads)
 
     async def _claim(self, caller: _Payer, what: str, payloads: Sequence[Payload]) -> None:
-        size = sum(map(_size, payloads))
+        size = sum(map(size_of, payloads))
         if not self._has_room(caller, size):
             async with self._counting:
                 if self._counted_at is None or time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
@@ -76,7 +76,7 @@ class Usage:
         return used
 
 
-def _size(payload: Payload) -> int:
+def size_of(payload: Payload) -> int:
     if isinstance(payload, list):
         return sum([length_hint(value, 8) for row in payload for value in row.values()])
     return payload.disk_bytes if isinstance(payload, Segment) else int(payload.nbytes)

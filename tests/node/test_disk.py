@@ -1,16 +1,20 @@
 """A full disk, damaged files, and expiry."""
 
+import os
+import shutil
 import subprocess
 from itertools import count
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from harness import RGMA, NodeProcess
 from observing import Subscriber, eventually, files, listed_files, numbered, refusal
 
 
 @pytest.fixture
-def cramped_node(tmp_path):
+def cramped_node(request, tmp_path):
     """A node on a 24 MB file system, which exists only in a mount namespace of its own."""
     disk = tmp_path / "disk"
     disk.mkdir()
@@ -25,7 +29,9 @@ def cramped_node(tmp_path):
         enter = ["nsenter", "-t", str(holder.pid), "-U", "-m", "--preserve-credentials"]
         if not holder.stdout.readline() or subprocess.run([*enter, "true"]).returncode:
             pytest.skip("This system lets no user mount a tmpfs in a namespace.")
-        node = NodeProcess(disk / "data", command=(*enter, RGMA))
+        config = tmp_path / "node.toml"
+        config.write_text(getattr(request, "param", ""))
+        node = NodeProcess(disk / "data", "--config", config, command=(*enter, RGMA))
         node.data, node.log = Path(f"/proc/{holder.pid}/root{node.data}"), tmp_path / "node.log"
         with node:
             yield node
@@ -37,6 +43,7 @@ def fill(path):
             file.write(bytes(1 << 16))
 
 
+@pytest.mark.parametrize("cramped_node", ["limits.disk_reserve_mb = 0"], indirect=True)
 @pytest.mark.parametrize("end", [NodeProcess.kill, NodeProcess.stop])
 def test_a_full_disk_refuses_writes_and_loses_none(cramped_node, end):
     node, ballast = cramped_node, cramped_node.data.parent / "ballast"
@@ -77,6 +84,79 @@ def test_a_full_disk_refuses_writes_and_loses_none(cramped_node, end):
     node.sql("CREATE TABLE u (n INTEGER)")
     node.sql("CHECKPOINT")
     check(total + 1)
+
+
+def test_the_reserve_refuses_rows_and_leaves_room_to_remove_them(cramped_node):
+    node, disk = cramped_node, cramped_node.data.parent
+    node.sql("CREATE TABLE t (k TEXT PRIMARY KEY, n BIGINT)")
+    node.sql("CREATE MATERIALIZED VIEW total AS SELECT k, count(*) AS rows FROM t GROUP BY k")
+    for table in ("dropped", "brief"):
+        node.sql(f"CREATE TABLE {table} (k TEXT, n BIGINT)")
+    for table in ("t", "dropped", "brief"):
+        node.load(table, numbered(0, 20_000))
+    for reply in (
+        node.bulk("t", numbered(0, 3_000_000)),
+        node.request("POST", "/bulk/t?format=csv", iter([b"k,n\n", *[b"a,1\n" * 250_000] * 30])),
+    ):
+        assert refusal(reply) == (507, "disk_full") and "disk_reserve_mb" in reply.error["message"]
+    node.sql("CHECKPOINT")
+    (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - 2_000_000))
+    eventually(lambda: node.post("INSERT INTO dropped VALUES ('a', 1)").status == 507)
+    for reply in (
+        node.bulk("t", numbered(0, 10)),
+        node.post("INSERT INTO t SELECT * FROM t"),
+        node.request("POST", "/write?db=default", "points n=1"),
+    ):
+        assert refusal(reply) == (507, "disk_full") and "disk_reserve_mb" in reply.error["message"]
+    assert node.value("SELECT sum(rows) FROM total") == 20_000
+    assert node.sql("DELETE FROM t WHERE k = 'h1'") == {"deleted": 1}
+    assert node.sql("DELETE FROM history(t) WHERE n < 10") == {"deleted": 10}
+    assert node.value("SELECT count(*) FROM history(t)") == 19_990
+    before = len(files(node))
+    node.sql("ALTER TABLE brief SET (history = '1 second')")
+    node.sql("DROP TABLE dropped")
+    eventually(lambda: len(files(node)) <= before - 2 and not node.value("SELECT count(*) FROM brief"))
+    (disk / "ballast").unlink()
+    node.sql("INSERT INTO t VALUES ('a', 1)")
+    assert node.log.read_text().count("Refusing new rows") == 1
+
+
+def test_a_budget_bounds_all_rows_and_an_archive_catches_up_once_there_is_room(tmp_path):
+    with NodeProcess(tmp_path / "data", config="limits.disk_mb = 1.5") as node:
+        for table in ("t", "other"):
+            node.sql(f"CREATE TABLE {table} (noise BLOB)")
+        noise = pa.table({"noise": [os.urandom(1000) for _ in range(600)]})
+        node.load("t", noise)
+        node.load("other", noise)
+        for rows in (noise, pa.concat_tables([noise] * 3)):
+            reply = node.bulk("t", rows)
+            assert refusal(reply) == (507, "disk_full") and "limits.disk_mb" in reply.error["message"]
+        assert not files(node, "fresh-*")
+        node.sql("CREATE ARCHIVE kept ON t")
+        eventually(lambda: "Archive kept cannot take rows" in node.log.read_text())
+        assert node.value("SELECT count(*) FROM history(t)") == 600
+        node.sql("DROP TABLE other")
+        eventually(lambda: node.value("SELECT lag FROM rgma.archives") == 0)
+
+
+@pytest.mark.parametrize("harm", ["flipped", "cut", "swapped"])
+def test_a_segment_that_is_damaged_after_its_first_use_is_named(own_node, harm):
+    node = own_node
+    for table, rows in (("t", 5000), ("fewer", 10)):
+        node.sql(f"CREATE TABLE {table} (k TEXT, n BIGINT)")
+        node.load(table, numbered(0, rows))
+    node.sql("CHECKPOINT")
+    fewer, segment = sorted(files(node), key=lambda file: pq.read_metadata(file).num_rows)
+    queries = ("SELECT count(*) FROM t", "SELECT count(n) FROM t WHERE n > 3", "FROM t")
+    answers = [node.rows(sql) for sql in queries]
+    sound = segment.read_bytes()
+    flipped = sound[:40] + bytes([sound[40] ^ 1]) + sound[41:]
+    segment.write_bytes({"flipped": flipped, "cut": sound[:-9], "swapped": fewer.read_bytes()}[harm])
+    for sql in queries:
+        reply = node.post(sql)
+        assert refusal(reply) == (500, "corrupt") and segment.name in reply.error["message"]
+    segment.write_bytes(sound)
+    assert [node.rows(sql) for sql in queries] == answers
 
 
 def test_a_damaged_or_missing_segment_is_named(own_node):

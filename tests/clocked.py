@@ -90,6 +90,12 @@ class ClockedFederation(ExitStack):
         self.nodes[name] = self.enter_context(node)
         return node
 
+    def add_with(self, name, worker_token=None, **settings):
+        self.nodes[name] = self.enter_context(
+            NodeThread(self.folder / name, self.clock, name, worker_token, **settings)
+        )
+        return self.nodes[name]
+
     def add_worker(self, name, site, folder=None):
         node = NodeThread(self.folder / (folder or name), self.clock, name, worker_token(site), join=site.url)
         self.nodes[folder or name] = self.enter_context(node)

@@ -18,6 +18,8 @@ from rgma.model.table import Table
 
 Changes = dict[str, bytes | None]  # None deletes a key.
 
+FIRST_KEEPER = "shared/first"  # The name of the first node. Only a catalog in etcd has this entry.
+
 SECTIONS: dict[str, Any] = {
     "vdbs": Vdb,
     "tables": Table,
@@ -34,6 +36,7 @@ class Catalog:
         self.directory = Directory()
         self.dropped: set[str] = set()  # The ids of all tables and archives that were ever dropped.
         self.revision = self.schema_revision = EMPTY
+        self.holdings_changed: dict[str, int] = {}  # The number of the revision, by key.
         self.watchers: set[Callable[[], None]] = set()
         # Entered before a new schema is stored, and left once it is the current one.
         self.around_change: Callable[[Schema, Schema], AbstractAsyncContextManager[None]]
@@ -74,7 +77,7 @@ class Catalog:
         """Take in another copy's changes, if they continue this one or this one is blank."""
 
         def if_new() -> Delta | None:
-            is_newer = delta.base.number + len(delta.tags) > self.revision.number
+            is_newer = delta.end.number > self.revision.number
             return (
                 delta
                 if (is_newer if self._continues(delta) else delta.base == EMPTY and self.is_blank)
@@ -105,13 +108,12 @@ class Catalog:
         await asyncio.shield(self._store(if_it_fits))
 
     async def write(self, changes: Callable[[], Changes]) -> None:
-        """Make a revision. Only the keeper may. Nothing else changes the catalog once `changes` is called."""
+        """Make a revision, at a sole keeper. Nothing else changes the catalog once `changes` is called."""
+        await asyncio.shield(self._store(lambda: self.next_revision(changes())))
 
-        def as_delta() -> Delta | None:
-            entries = [Entry(key, self.revision.number + 1, value) for key, value in changes().items()]
-            return Delta(self.revision, [time.time_ns()], entries) if entries else None
-
-        await asyncio.shield(self._store(as_delta))
+    def next_revision(self, changes: Changes) -> Delta | None:
+        entries = [Entry(key, self.revision.number + 1, value) for key, value in changes.items()]
+        return Delta(self.revision, [time.time_ns()], entries) if entries else None
 
     async def _store(self, make: Callable[[], Delta | None]) -> None:
         async with self._lock:
@@ -148,7 +150,7 @@ class Catalog:
 
     def _adopt(self, delta: Delta, schema: Schema) -> None:
         if delta.base == EMPTY:
-            self.directory, self.schema_revision = Directory(), EMPTY
+            self.directory, self.schema_revision, self.holdings_changed = Directory(), EMPTY, {}
         self.schema = schema
         self._tags[delta.base.number + 1 :] = delta.tags
         self.revision = Revision(len(self._tags) - 1, self._tags[-1])
@@ -159,6 +161,9 @@ class Catalog:
                 case ["holdings", table, node]:
                     holding = msgspec.json.decode(value, type=Holding) if value else None
                     self.directory.set_holding(table, node, holding)
+                    self.holdings_changed[key] = revision
+                case ["shared", "first"] if value:
+                    self.directory.first_in_etcd = value.decode()
                 case ["dropped", id]:
                     self.dropped.add(id)
                 case [section, *_] if section in SECTIONS:

@@ -67,10 +67,16 @@ class Node(msgspec.Struct, frozen=True):
     is_barred: bool = False  # Rows of it were erased while it was forgotten.
     is_worker: bool = False  # It is trusted with nothing but its own rows.
     key: str | None = None  # The digest of its credential.
+    former_parents: tuple[str, ...] = ()  # Their archives may have rows of it.
+    vouching: str | None = None  # A digest of whom it lets workers speak for, if it has a site.
 
     @property
     def is_member(self) -> bool:
         return self.state in (State.UP, State.AWAY)
+
+    def stands_in_for(self, other: "Node") -> bool:
+        """Whether a worker would gain nothing by joining this one instead."""
+        return self.vouching is not None and (self.site, self.vouching) == (other.site, other.vouching)
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -176,7 +182,9 @@ class Directory:
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
-        self.keeper: Node | None = None
+        self.keeper: Node | None = None  # Of several, any.
+        self.first_in_etcd: str | None = None  # The first node's name, if the catalog is in etcd.
+        self._keepers: dict[str, Node] = {}
         self.holdings: dict[str, dict[str, Holding]] = {}  # By table, then node.
         self._holders: dict[str, Holders] = {}
         self._changed: set[str] = set()
@@ -187,6 +195,24 @@ class Directory:
         self._ids_by_name.setdefault(node.name, set()).add(node.id)
         if node.parent is None and node.state is State.UP:
             self.keeper = node
+        if node.parent is None and node.is_member:
+            self._keepers[node.id] = node
+        else:
+            self._keepers.pop(node.id, None)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the catalog is in etcd, and so may have several keepers."""
+        return self.first_in_etcd is not None
+
+    def keepers(self) -> list[Node]:
+        return list(self._keepers.values())
+
+    def sites_enrolling_at(self, site: str) -> set[str]:
+        """The names of the nodes whose tokens for workers the one with this name takes."""
+        me, first = self.named(site), self.first_in_etcd or (self.keeper and self.keeper.name)
+        twins = (node.name for node in self.members() if me and me.stands_in_for(node))
+        return {site, first or site, *twins}
 
     def set_holding(self, table: str, node: str, holding: Holding | None) -> None:
         if holding:
@@ -211,9 +237,12 @@ class Directory:
         return (node for node in self.nodes.values() if node.is_member)
 
     def may_link(self, worker: Node, site: str) -> bool:
-        """A worker stays with the trusted node of this name, so that it cannot choose a laxer one."""
+        """A worker stays with the trusted node of this name, or one like it. So it cannot choose a laxer."""
         own = self.nodes.get(worker.parent or "")
-        return own is None or own.state is State.FORGOTTEN or own.name.lower() == site.lower()
+        if own is None or own.state is State.FORGOTTEN or own.name.lower() == site.lower():
+            return True
+        other = self.named(site)
+        return other is not None and other.stands_in_for(own)
 
     def named(self, name: object) -> Node | None:
         """The member with this name."""

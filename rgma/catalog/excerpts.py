@@ -29,7 +29,7 @@ def _shown(entry: Entry, worker: str, directory: Directory) -> Entry | None:
     if entry.value is None:
         return entry
     if section == "nodes":
-        kept = replace(msgspec.json.decode(entry.value, type=Node), report=None, key=None)
+        kept = replace(msgspec.json.decode(entry.value, type=Node), report=None, key=None, vouching=None)
         return entry._replace(value=msgspec.json.encode(kept))
     claims = msgspec.json.decode(entry.value, type=Holding).claims  # They bind the worker's own rows.
     return entry._replace(value=msgspec.json.encode(Holding(claims=claims)) if claims else None)

@@ -10,6 +10,7 @@ from rgma.catalog.catalog import holding_change
 from rgma.catalog.directory import Claim, Holding, Node
 from rgma.catalog.replication import HOLD, Replication
 from rgma.catalog.workers import narrowed, rows_open_to
+from rgma.model.errors import TemporaryError
 from rgma.model.overlap import either, implies
 from rgma.model.predicate import ALWAYS, NEVER, Or, Predicate, from_json, to_json
 from rgma.model.table import Table
@@ -66,6 +67,17 @@ class Holdings:
 
     async def _change(self, table: str, holding: Holding) -> None:
         # After a lost reply the keeper's holding may be wider than this copy's, but no row rests on that.
+        while True:
+            known = self._replication.catalog.revision
+            try:
+                return await self._send(table, holding)
+            except TemporaryError as error:
+                if error.code == "stale":
+                    await self._replication.try_to_catch_up()
+                if error.code != "stale" or known == self._replication.catalog.revision:
+                    raise
+
+    async def _send(self, table: str, holding: Holding) -> None:
         replication, catalog = self._replication, self._replication.catalog
         if self._node.is_worker:
             await catalog.apply(await replication.call_site(HOLD, (table, holding, catalog.revision)))

@@ -48,6 +48,10 @@ class Delta(msgspec.Struct, frozen=True, array_like=True):
     def revisions(self) -> Iterator[Revision]:
         return (Revision(number, tag) for number, tag in enumerate(self.tags, self.base.number + 1))
 
+    @property
+    def end(self) -> Revision:
+        return Revision(self.base.number + len(self.tags), self.tags[-1]) if self.tags else self.base
+
 
 class KeyValue:
     """One thread at a time."""

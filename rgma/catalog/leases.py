@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 import msgspec
@@ -46,6 +46,7 @@ class Leases:
         self._network = network
         self._me = me
         self._report = report
+        self._write: Callable[[Callable[[], Changes]], Awaitable[None]] = catalog.write
         self._reports: dict[str, Report] = {}
         self._silence: dict[str, int] = {}  # In ticks, so that a keeper that was frozen blames nobody.
         self._stopped: set[str] = set()  # The nodes whose last heartbeat said so.
@@ -54,21 +55,28 @@ class Leases:
         network.serve(LAST_REPORTS, self._on_last_reports)
 
     async def admit(self, node: Node) -> None:
-        await self._catalog.write(lambda: self._admission(node))
+        await self._write(lambda: self._admission(node))
 
     def _admission(self, node: Node) -> Changes:
+        node = self._with_past(node)
         changes = {} if self._catalog.directory.nodes.get(node.id) == node else node_change(node)
         for former in self._rivals(node):
             changes |= node_change(self._absent(former, State.LOST))
         return changes
 
+    def _with_past(self, node: Node) -> Node:
+        if (known := self._catalog.directory.nodes.get(node.id)) is None:
+            return node
+        former = {known.parent or "", *known.former_parents} - {node.parent, ""}
+        return replace(node, former_parents=tuple(sorted(former))) if former else node
+
     def _rivals(self, node: Node) -> list[Node]:
-        return [
-            other
-            for other in self._catalog.directory.members()
-            if other.id != node.id
-            and (other.name.lower() == node.name.lower() or (other.parent is None and node.parent is None))
-        ]
+        keepers = self._catalog.directory.keepers() if node.parent is None else []
+        return self._namesakes(node) + [other for other in keepers if other.id != node.id]
+
+    def _namesakes(self, node: Node) -> list[Node]:
+        members = self._catalog.directory.members()
+        return [other for other in members if other.id != node.id and other.name.lower() == node.name.lower()]
 
     def _absent(self, node: Node, state: State) -> Node:
         report = self._reports.get(node.id, node.report)
@@ -79,12 +87,12 @@ class Leases:
         node = beat.node
         if not self._catalog.has_passed(beat.known):
             raise absent("it has an older or another catalog")
-        if (known := self._catalog.directory.nodes.get(node.id)) != node:
+        if (known := self._catalog.directory.nodes.get(node.id)) != self._with_past(node):
             _check_not_barred(known)
             for rival in self._rivals(node):
                 await self._check_silent(rival)
             self._silence[node.id] = 0
-            await self._catalog.write(lambda: self._return_of(node))
+            await self._write(lambda: self._return_of(node))
         self._reports[node.id], self._silence[node.id] = beat.report, 0
         (self._stopped.add if beat.is_last else self._stopped.discard)(node.id)
         own = self._report()
@@ -122,7 +130,7 @@ class Leases:
             self._stopped.discard(worker.id)
             return self._admission(worker)
 
-        await self._catalog.write(admission)
+        await self._write(admission)
 
     def _has_lease(self, node: str) -> bool:
         return self._catalog.directory.nodes[node].state is State.UP and node not in self._stopped
@@ -167,20 +175,43 @@ class Leases:
     async def keep(self) -> None:
         while True:
             await asyncio.sleep(1)
-            for node in self._catalog.directory.members():
-                self._silence[node.id] = self._silence.get(node.id, 0) + 1
+            self._count_silence()
             try:
-                await self._catalog.write(self._lapses)
+                await self._write(self._lapses)
             except RgmaError as error:
                 logger.error("Cannot record which nodes are away: %s", error)
 
-    def _lapses(self) -> Changes:
-        changes = self._admission(self._me)
+    def _count_silence(self) -> None:
         for node in self._catalog.directory.members():
-            is_silent = self._silence.get(node.id, 0) > LEASE_SECONDS
-            if is_silent and node.state is State.UP and node.id != self._me.id:
-                changes = node_change(self._absent(node, State.AWAY)) | changes
+            self._silence[node.id] = self._silence.get(node.id, 0) + 1
+
+    def _is_silent(self, node: Node) -> bool:
+        is_due = node.state is State.UP and node.id != self._me.id
+        return is_due and self._silence.get(node.id, 0) > LEASE_SECONDS
+
+    def _lapses(self) -> Changes:
+        silent = filter(self._is_silent, self._catalog.directory.members())
+        return self._away(silent) | self._admission(self._me)
+
+    def _away(self, nodes: Iterable[Node]) -> Changes:
+        changes: Changes = {}
+        for node in nodes:
+            changes |= node_change(self._absent(node, State.AWAY))
         return changes
+
+
+async def reports_at(
+    network: Network, keepers: Iterable[str], nodes: list[str], patience: float = BRIEF_PATIENCE
+) -> dict[str, Report]:
+    """The newest that any of these keepers has of each node, if they answer."""
+    reports: list[tuple[str, Report]] = []
+
+    async def ask(keeper: str) -> None:
+        with suppress(TemporaryError):
+            reports.extend((await network.call(keeper, LAST_REPORTS, nodes, patience=patience)).items())
+
+    await asyncio.gather(*map(ask, keepers))
+    return dict(sorted(reports, key=lambda item: item[1].time))
 
 
 def _check_not_barred(known: Node | None) -> None:

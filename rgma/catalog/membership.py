@@ -8,20 +8,24 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from rgma.catalog.catalog import Catalog
 from rgma.catalog.directory import Node, Report, State
 from rgma.catalog.keyvalue import Revision
-from rgma.catalog.leases import HEARTBEAT, LAST_REPORTS, SURVEY, Heartbeat, Leases
+from rgma.catalog.leases import HEARTBEAT, SURVEY, Heartbeat, Leases, reports_at
+from rgma.catalog.parent import ParentLink
 from rgma.catalog.replication import BRIEF_PATIENCE, Replication
 from rgma.catalog.workers import WORKER_BEAT, Workers
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError, RgmaError, TemporaryError
 from rgma.peer.link import PATIENCE, Link, RefusedError, absent
 from rgma.peer.network import Caller, Dial, Hop, Network, Operation, Part, Reply, no_parts
+
+if TYPE_CHECKING:
+    from rgma.catalog.etcd.client import Etcd
 
 _HEARTBEAT_SECONDS = 2
 _RETRY_SECONDS = 0.5
@@ -48,7 +52,8 @@ Request = TypeVar("Request", bound=_UnderSchema)
 @dataclass(frozen=True)
 class Identity:
     node: Node
-    join: str | None  # The parent's URL. A node without one keeps the catalog.
+    join: tuple[str, ...]  # The URLs of those that may be its parent. A node with none keeps the catalog,
+    etcd: "Etcd | None"  # here or in its own folder.
     port: int | None  # If it listens on every address, so that only its parent can tell its URL.
     scheme: str = "http"
 
@@ -65,15 +70,24 @@ class Membership:
         self.me = identity.node
         self.catalog = catalog
         self.network = network = Network(self.me.id, dial, self._next_hop)
+        self._leases: Leases | None = None
+        self._original = None
+        if etcd := identity.etcd:
+            from rgma.catalog.etcd.leases import EtcdLeases
+            from rgma.catalog.etcd.original import EtcdOriginal
+
+            self._original = EtcdOriginal(etcd, catalog, clock)
+            self._leases = EtcdLeases(etcd, self._original, catalog, network, self.me, lambda: report(None))
+        elif not identity.join:
+            self._leases = Leases(catalog, network, self.me, lambda: report(None))
         self.replication = Replication(
-            catalog, network, is_keeper=identity.join is None, is_worker=self.me.is_worker
+            catalog, network, self._original, is_keeper=not identity.join, is_worker=self.me.is_worker
         )
         self.workers = Workers(self.replication, network, clock, self._beat_for)
         self._identity = identity
         self._clock = clock
         self._report = report
-        self._leases = None if identity.join else Leases(catalog, network, self.me, lambda: report(None))
-        self._parent: Link | None = None
+        self._parent = ParentLink(identity.join, network, self._settle_under)
         self._keepers_report: Report | None = None
         self._task: asyncio.Task[None] | None = None
         self._reclaiming: asyncio.Task[None] | None = None
@@ -84,27 +98,27 @@ class Membership:
 
     @property
     def is_alone(self) -> bool:
-        return len(self.catalog.directory.nodes) == 1 and self._leases is not None
+        return len(self.catalog.directory.nodes) == 1 and self.replication.has_original
 
     @property
     def confirmed(self) -> int:
         """When this copy of the catalog was last known to be current."""
-        return max(
-            self._keepers_report.time if self._keepers_report else 0, self.catalog.revision.tag // 1000
-        )
+        return max(self.knew_all_at, self.catalog.revision.tag // 1000)
 
     @property
     def knew_all_at(self) -> int:
         """A time before any change of the catalog that this node has yet to hear of, or has just heard of."""
+        if self._original:
+            return self._original.confirmed
         return self._clock.now() if self._leases else self._keepers_report.time if self._keepers_report else 0
 
     @property
     def has_met_keeper(self) -> bool:
-        return bool(self._leases or self._keepers_report)
+        return bool(self.replication.has_original or self._keepers_report)
 
     async def recover(self) -> None:
         """A keeper's restored copy may be behind. A change to it would part it from its members for good."""
-        if self._leases:
+        if self._leases and not self._original:
             await self._leases.hear_from_all()
 
     async def start(self) -> None:
@@ -116,7 +130,15 @@ class Membership:
                 "This folder is a trusted node's, and the join token is for workers. Give the one that "
                 "`rgma token join --trusted` prints, or another --data.",
             )
+        if self._leases and self._original:
+            await self._start_sharing(is_known=known is not None and self.catalog.directory.is_shared)
+            self._task = asyncio.create_task(self._keep_with_others(self._leases))
+            return
         if self._leases:
+            if self.catalog.directory.is_shared:
+                raise PermanentError(
+                    "conflict", "This folder's catalog is in etcd. Give --catalog or --join."
+                )
             await self._leases.admit(self.me)
             self.catalog.watchers.add(self._reclaim)
             self._task = asyncio.create_task(self._leases.keep())
@@ -131,20 +153,67 @@ class Membership:
                 await self._join(patient=not has_joined)
         except (RgmaError, TimeoutError) as error:
             reason = str(error) or "it does not answer"
-            is_name_taken = isinstance(error, PermanentError) and self._parent is not None
+            is_name_taken = isinstance(error, PermanentError) and self._parent.link is not None
             is_twin = isinstance(error, PermanentError) and error.code == "forbidden"
             if not has_joined or is_name_taken or is_twin:
-                raise PermanentError("conflict", f"Cannot join {self._identity.join}: {reason}") from None
+                raise PermanentError("conflict", f"Cannot join {self._parents}: {reason}") from None
         self._task = asyncio.create_task(self._stay_joined())
+
+    @property
+    def _parents(self) -> str:
+        return " or ".join(self._identity.join)
+
+    async def _start_sharing(self, *, is_known: bool) -> None:
+        """A keeper that the catalog knows starts even while etcd is away."""
+        try:
+            await self.replication.catch_up(None)
+            await self._check_no_twin()
+            await self._beat(PATIENCE)
+        except TemporaryError as error:
+            if not is_known or isinstance(error, RefusedError):
+                raise PermanentError("conflict", f"Cannot use the catalog: {error}.") from None
+
+    async def _check_no_twin(self) -> None:
+        known = self.catalog.directory.nodes.get(self.me.id)
+        if known and known.url and known.url != self.me.url:
+            with suppress(TemporaryError, TimeoutError):
+                async with asyncio.timeout(BRIEF_PATIENCE):
+                    link, node = await self.network.connect(known.url)
+                link.close()
+                if node == self.me.id:
+                    raise _twin()
+
+    async def _keep_with_others(self, leases: Leases) -> None:
+        tell = partial(self._tell_other_keepers, BRIEF_PATIENCE)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(leases.keep())
+            tasks.create_task(self._keep_beating())
+            tasks.create_task(self._repeat(tell, _HEARTBEAT_SECONDS, "reach the other keepers"))
+
+    async def _tell_other_keepers(self, patience: float) -> None:
+        """So that this one's last report outlives it."""
+        beat = Heartbeat(self.me, self._report(None), self.catalog.revision)
+
+        async def tell(keeper: str) -> None:
+            with suppress(RgmaError, TimeoutError):
+                async with asyncio.timeout(2 * patience):  # It may be waiting for etcd.
+                    _, report = await self.network.call(keeper, HEARTBEAT, beat, patience=patience)
+                self._clock.compare(report.time)
+
+        await asyncio.gather(*map(tell, self.replication.other_keepers()))
 
     async def stop(self) -> None:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
-        if self._parent:
+        if self._parent.link:
             with suppress(RgmaError):  # The last report tells whether archives have everything.
                 await self._beat(_PATIENCE_WHEN_AWAY, is_last=True)
-        self._parent = None
+        self._parent.link = None
+        if self._original:
+            if self._task:
+                await self._tell_other_keepers(_PATIENCE_WHEN_AWAY)
+            await self._original.close()
         await self.network.close()
 
     def _reclaim(self) -> None:
@@ -157,7 +226,7 @@ class Membership:
         give_up = time.monotonic() + PATIENCE
         while True:
             try:
-                await self._link_to_parent()
+                await self._parent.renew()
                 return await self._beat(PATIENCE)
             except RefusedError as error:
                 raise PermanentError(
@@ -170,53 +239,54 @@ class Membership:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _link_to_parent(self) -> None:
-        if self._parent and self._parent.is_open:
-            return
-        assert self._identity.join
-        self._parent = None
-        link, parent = await self.network.connect(self._identity.join)
-        try:
-            if self.me.id in (parent, *(node.id for node in self.catalog.directory.lineage(parent))):
-                raise PermanentError("conflict", "It is this node, or one that has joined this node.")
-            await self.replication.reconcile(link)
-            host = await self.network.call(link, _ADOPT, (self.catalog.revision, self._run))
-        except BaseException:
-            link.close()
-            raise
+    async def _stay_linked(self) -> None:
+        if self._parent.link and self._is_above(self.me.parent):
+            self._parent.link.close()  # Two nodes that lost their parent have joined each other.
+        former = self.me.parent
+        if await self._parent.renew() and self.me.parent != former:
+            await self._beat(PATIENCE)
+
+    def _is_above(self, node: str | None) -> bool:
+        return self.me.id in (node, *(above.id for above in self.catalog.directory.lineage(node)))
+
+    async def _settle_under(self, link: Link, parent: str) -> None:
+        if self._is_above(parent):
+            raise PermanentError("conflict", "It is this node, or one that has joined this node.")
+        await self.replication.reconcile(link)
+        host = await self.network.call(link, _ADOPT, (self.catalog.revision, self._run))
         self.me = replace(self.me, parent=parent)
         if port := self._identity.port:
             host = f"[{host}]" if ":" in host else host
             self.me = replace(self.me, url=f"{self._identity.scheme}://{host}:{port}")
-        self._parent = self.network.links[parent] = link
+        self.network.links[parent] = link
 
     async def _beat(self, patience: float, *, is_last: bool = False) -> None:
         _, self._keepers_report = await self._beat_for(self.me, self._report(None), is_last, patience)
-        self._clock.compare(self._keepers_report.time)
+        if not self._original:
+            self._clock.compare(self._keepers_report.time)
 
     async def _beat_for(
         self, node: Node, report: Report, is_last: bool, patience: float = PATIENCE
     ) -> tuple[Revision, Report]:
         """For this node, or for one of its workers."""
-        keeper, beat = self.replication.keeper, Heartbeat(node, report, self.catalog.revision, is_last)
+        beat = Heartbeat(node, report, self.catalog.revision, is_last)
         revision, report = await (
             self.replication.call_site(WORKER_BEAT, beat, patience=patience)
             if self.me.is_worker
-            else self.network.call(keeper, HEARTBEAT, beat, patience=patience)
+            else self.replication.call_keeper(HEARTBEAT, beat, patience)
         )
         if not self.catalog.has_passed(revision):
-            await self.replication.catch_up(keeper, patience)
+            await self.replication.catch_up(None, patience)
         return revision, report
 
     async def _stay_joined(self) -> None:
         """A node that can dial the keeper keeps its lease even while its parent is away."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(
-                self._repeat(self._link_to_parent, _RETRY_SECONDS, f"join {self._identity.join}")
-            )
-            tasks.create_task(
-                self._repeat(partial(self._beat, PATIENCE), _HEARTBEAT_SECONDS, "reach the catalog")
-            )
+            tasks.create_task(self._repeat(self._stay_linked, _RETRY_SECONDS, f"join {self._parents}"))
+            tasks.create_task(self._keep_beating())
+
+    async def _keep_beating(self) -> None:
+        await self._repeat(partial(self._beat, PATIENCE), _HEARTBEAT_SECONDS, "reach the catalog")
 
     async def _repeat(self, step: Callable[[], Awaitable[None]], seconds: float, what: str) -> None:
         complaint = None
@@ -240,10 +310,7 @@ class Membership:
         if (former := self.network.links.get(child.node)) and former.is_open:
             with suppress(TemporaryError):  # Queries would see the rows of only one of the two.
                 if await self.network.call(former, _RUN, None, patience=_PATIENCE_WHEN_AWAY) != run:
-                    raise PermanentError(
-                        "forbidden",
-                        "A node is running on a copy of this folder. Stop it, or give another --data.",
-                    )
+                    raise _twin()
         self.network.links[child.node] = child.link
         self.replication.add_child(child.link, revision)
         return child.link.address
@@ -289,11 +356,11 @@ class Membership:
         """The newest that is known of nodes that are away."""
         directory = self.catalog.directory
         reports = {node: report for node in nodes if (report := directory.nodes[node].report)}
-        if (keeper := self.replication.keeper) in nodes:
+        if not directory.is_shared and (keeper := self.replication.keeper) in nodes:
             return reports | ({keeper: self._keepers_report} if self._keepers_report else {})
-        with suppress(TemporaryError):
-            reports |= await self.network.call(keeper, LAST_REPORTS, list(nodes), patience=patience)
-        return reports
+        keepers = [node.id for node in directory.keepers() if node.state is State.UP and node.id not in nodes]
+        heard = await reports_at(self.network, keepers, list(nodes), patience)
+        return reports | {id: new for id, new in heard.items() if new.time >= reports.get(id, new).time}
 
     def _next_hop(self, target: str) -> Hop:
         """Straight there if no firewall is in the way, else along the links between parents and children."""
@@ -310,3 +377,9 @@ class Membership:
         walls = [number for number, node in enumerate(line) if node.outbound_only]
         gate = line[min(walls[-1] + 1, len(line) - 1)] if walls else line[0]
         return Hop(gate.id, gate.url) if gate.url or is_below else upwards
+
+
+def _twin() -> PermanentError:
+    return PermanentError(
+        "forbidden", "A node is running on a copy of this folder. Stop it, or give another --data."
+    )

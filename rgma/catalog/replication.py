@@ -2,12 +2,16 @@
 
 A parent pushes each change to its children. A query does not rely on that, and asks the keeper. A worker
 has an excerpt from its site, and nothing is ever taken from a worker's.
+
+A sole keeper's copy is the original. Where several keepers share one in etcd, any of them will do, and each
+brings its copy level with that before it vouches for it.
 """
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Protocol
 
 import msgspec
 
@@ -25,6 +29,18 @@ BRIEF_PATIENCE = 2.0
 class Copy(msgspec.Struct, frozen=True, array_like=True):
     revision: Revision
     is_blank: bool
+    is_shared: bool
+
+
+class Original(Protocol):
+    """A catalog that keepers share, outside any node."""
+
+    confirmed: int  # When this node's copy was last level with it.
+
+    async def refresh(self) -> None: ...
+
+    async def write(self, changes: Callable[[], Changes]) -> None:
+        """`changes` is called on a current copy, and again if another keeper has written first."""
 
 
 class _Commit(msgspec.Struct, frozen=True):
@@ -36,6 +52,12 @@ class _Commit(msgspec.Struct, frozen=True):
 _PULL = Operation[Revision, None, tuple[Delta | None, Copy]](
     "catalog.pull", Revision, None, tuple[Delta | None, Copy], for_workers=True
 )
+# As a pull, from a keeper that has just read the shared original.
+_CONFIRM = Operation[Revision, None, tuple[Delta | None, Copy]](
+    "catalog.confirm", Revision, None, tuple[Delta | None, Copy]
+)
+# Has another keeper take a new schema, and hand it down.
+_SPREAD = Operation[None, None, None]("catalog.spread", None, None, None)
 _PUSH = Operation[Delta, None, Revision]("catalog.push", Delta, None, Revision)
 _COMMIT = Operation[_Commit, None, Delta]("catalog.commit", _Commit, None, Delta)
 # A worker's only change: a table's id, its own holding of that, and the revision of its catalog.
@@ -50,9 +72,19 @@ def stale(what: str) -> TemporaryError:
 
 
 class Replication:
-    def __init__(self, catalog: Catalog, network: Network, *, is_keeper: bool, is_worker: bool) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        network: Network,
+        original: Original | None,
+        *,
+        is_keeper: bool,
+        is_worker: bool,
+    ) -> None:
         self.catalog = catalog
-        self.is_keeper = is_keeper
+        self.has_original = is_keeper and not original  # Then its copy is never behind.
+        self._original = original
+        self._last_keeper: str | None = None  # That answered.
         self._is_worker = is_worker
         self._site: Link | None = None
         self._network = network
@@ -60,6 +92,8 @@ class Replication:
         self._pushing: dict[Link, asyncio.Task[None]] = {}
         self._children_due = time.monotonic() + BRIEF_PATIENCE  # They take a moment to notice a restart.
         network.serve(_PULL, self._on_pull)
+        network.serve(_CONFIRM, self._on_confirm)
+        network.serve(_SPREAD, self._on_spread)
         network.serve(_PUSH, self._on_push)
         network.serve(_COMMIT, self._on_commit)
         catalog.watchers.add(self._push_to_children)
@@ -69,6 +103,42 @@ class Replication:
         if keeper := self.catalog.directory.keeper:
             return keeper.id
         raise absent("this node has yet to join")
+
+    def is_original_at(self, node: str) -> bool:
+        return not self.catalog.directory.is_shared and node == self.keeper
+
+    async def call_keeper(
+        self, operation: Operation[Request, None, Reply], request: Request, patience: float = PATIENCE
+    ) -> Reply:
+        """Any that answers, so the request may be carried out twice."""
+        *others, last = self._keepers()
+        for keeper in others:
+            try:
+                return await self._ask(keeper, operation, request, min(patience, BRIEF_PATIENCE) * 3 / 4)
+            except TemporaryError as error:
+                if error.code != "unavailable":
+                    raise
+        return await self._ask(last, operation, request, patience)
+
+    async def _ask(
+        self, keeper: str, operation: Operation[Request, None, Reply], request: Request, patience: float
+    ) -> Reply:
+        reply = await self._network.call(keeper, operation, request, patience=patience)
+        self._last_keeper = keeper
+        return reply
+
+    def _keepers(self) -> list[str]:
+        directory, me = self.catalog.directory, self._network.node
+        if self._original or self.has_original:
+            return [me]
+        if not directory.is_shared:
+            return [self.keeper]
+        above = [node.id for node in directory.lineage(me)]
+        keepers = sorted(
+            directory.keepers(),
+            key=lambda node: (node.state is not State.UP, node.id != self._last_keeper, node.id not in above),
+        )
+        return [node.id for node in keepers] or [self.keeper]
 
     async def call_site(
         self,
@@ -82,11 +152,14 @@ class Replication:
             raise absent("This worker needs its site for that, and is not connected to it.")
         return await self._network.call(self._site, operation, request, on_part, patience=patience)
 
-    async def catch_up(self, node: str, patience: float = PATIENCE) -> None:
-        """Take the changes that another node has. It may have none, but not another history."""
+    async def catch_up(self, node: str | None, patience: float = PATIENCE) -> None:
+        """Take the changes that another node has, or a keeper. It may have none, but not another history."""
         known = self.catalog.revision
         if self._is_worker:
             delta, theirs = await self.call_site(_PULL, known, patience=patience)
+        elif node is None:
+            operation = _CONFIRM if self._original or self.catalog.directory.is_shared else _PULL
+            delta, theirs = await self.call_keeper(operation, known, patience)
         else:
             other = self.catalog.directory.nodes.get(node)
             source = other.parent if other and other.is_worker and other.parent else node
@@ -99,8 +172,8 @@ class Replication:
     async def try_to_catch_up(self, node: str | None = None) -> bool:
         """With the keeper, or with another node. Says whether it answered."""
         try:
-            if node or not self.is_keeper:
-                await self.catch_up(node or self.keeper, BRIEF_PATIENCE)
+            if node or not self.has_original:
+                await self.catch_up(node, BRIEF_PATIENCE)
         except RgmaError:
             return False
         return True
@@ -126,6 +199,8 @@ class Replication:
             return None
         if delta:
             return await catalog.apply(delta)
+        if catalog.directory.is_shared and not theirs.is_shared:  # It might take itself for the sole keeper.
+            raise absent(f"{parent.address} does not know that the catalog is in etcd")
         if theirs.is_blank or catalog.has_passed(theirs.revision):
             base = theirs.revision if catalog.has_passed(theirs.revision) else EMPTY
             await call(parent, _PUSH, await catalog.since(base))
@@ -147,16 +222,23 @@ class Replication:
         assert whole
         await self.catalog.start_over(whole)
 
-    async def commit(self, changes: Changes, schema: Revision | None = None) -> None:
-        """Change the catalog, unless the schema is no longer at that revision."""
+    async def commit(
+        self, changes: Changes, schema: Revision | None = None, known: Revision | None = None
+    ) -> None:
+        """Change the catalog, unless the schema is no longer at that revision.
+
+        `known` is the revision that the author of a holding had, if that is another node.
+        """
         if self._is_worker:
             raise PermanentError("forbidden", "A worker cannot change the catalog. Ask at its site.")
         try:
-            commit = _Commit(changes, self.catalog.revision, schema)
-            await self.catalog.apply(await self._network.call(self.keeper, _COMMIT, commit))
+            commit = _Commit(changes, known or self.catalog.revision, schema)
+            await self.catalog.apply(await self.call_keeper(_COMMIT, commit))
         except TemporaryError as error:
-            if error.code != "unavailable" or self.is_keeper:
+            if error.code != "unavailable" or self.has_original:
                 raise
+            if self.catalog.directory.is_shared:
+                raise absent(f"This changes the catalog, which is out of reach: {error}.") from None
             keeper = self.catalog.directory.keeper
             raise absent(
                 f"This changes the catalog, and its node {keeper and keeper.name} is away: {error}."
@@ -174,9 +256,24 @@ class Replication:
     async def _on_pull(self, known: Revision, caller: Caller[None]) -> tuple[Delta | None, Copy]:
         catalog = self.catalog
         if caller.link and caller.link.worker:  # It cannot ask the keeper itself.
+            if not await self.try_to_catch_up() and not catalog.has_passed(known):
+                raise absent("it has an older catalog than this worker, and cannot reach a newer one")
+        elif self._original and not catalog.has_passed(known):
             await self.try_to_catch_up()
         delta = await self.since(known, caller.link) if catalog.has_passed(known) else None
-        return delta, Copy(catalog.revision, catalog.is_blank)
+        return delta, Copy(catalog.revision, catalog.is_blank, catalog.directory.is_shared)
+
+    async def _on_confirm(self, known: Revision, _: Caller[None]) -> tuple[Delta | None, Copy]:
+        if not self._original:
+            raise absent("it is not a keeper")
+        await self._original.refresh()
+        catalog = self.catalog
+        delta = await catalog.since(known) if catalog.has_passed(known) else None
+        return delta, Copy(catalog.revision, catalog.is_blank, True)
+
+    async def _on_spread(self, request: None, _: Caller[None]) -> None:
+        await self.try_to_catch_up()
+        await self._let_children_catch_up()
 
     async def _on_push(self, delta: Delta, _: Caller[None]) -> Revision:
         schema = self.catalog.schema
@@ -186,20 +283,41 @@ class Replication:
         return self.catalog.revision
 
     async def _on_commit(self, commit: _Commit, _: Caller[None]) -> Delta:
-        catalog = self.catalog
+        catalog, original = self.catalog, self._original
 
         def checked() -> Changes:
-            if not self.is_keeper or not catalog.has_passed(commit.known):
+            if not (original or self.has_original) or not catalog.has_passed(commit.known):
                 raise absent("it has an older or another catalog")
             if commit.schema not in (None, catalog.schema_revision):
                 raise stale("The schema")
+            # A keeper or site that was frozen may bring a holding that its author has since widened.
+            held = (catalog.holdings_changed.get(key, 0) for key in commit.changes)
+            if commit.schema is None and max(held, default=0) > commit.known.number:
+                raise stale("The node's holding")
             return commit.changes
 
         schema = catalog.schema
-        await catalog.write(checked)
+        try:
+            await (original or catalog).write(checked)
+        except TemporaryError as error:
+            if error.code != "stale" or not await self._is_made(commit):
+                raise
         if catalog.schema is not schema:
-            await self._let_children_catch_up()
+            await asyncio.gather(self._let_children_catch_up(), *map(self._spread_to, self.other_keepers()))
         return await catalog.since(commit.known)
+
+    async def _is_made(self, commit: _Commit) -> bool:
+        """By a keeper that then failed to say so."""
+        made = {entry.key: entry.value for entry in (await self.catalog.since(commit.known)).entries}
+        return commit.changes.items() <= made.items()
+
+    def other_keepers(self) -> list[str]:
+        keepers = self.catalog.directory.keepers()
+        return [node.id for node in keepers if node.id != self._network.node and node.state is State.UP]
+
+    async def _spread_to(self, keeper: str) -> None:
+        with suppress(RgmaError):
+            await self._network.call(keeper, _SPREAD, None, patience=BRIEF_PATIENCE)
 
     async def _let_children_catch_up(self) -> None:
         """So that a table made at one node can be written to at the next."""

@@ -86,6 +86,9 @@ class Archive:
     def copies_from(self, source: Node) -> bool:
         return not self.of_children or source.parent == self.node
 
+    def may_have_rows_of(self, source: Node) -> bool:
+        return self.copies_from(source) or self.node in source.former_parents
+
 
 @dataclass(frozen=True)
 class Index:

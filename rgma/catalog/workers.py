@@ -71,7 +71,7 @@ class Workers:
                 "conflict", f"This site has the {most:,} workers that its workers.most allows. Forget some."
             )
         worker = Node(id, name, parent=self._network.node, outbound_only=True, is_worker=True, key=key)
-        await self._network.call(self._replication.keeper, ENROL, worker)
+        await self._replication.call_keeper(ENROL, worker)
         await self._replication.try_to_catch_up()
 
     def calling(self, caller: Caller[Any]) -> Node:
@@ -106,11 +106,14 @@ class Workers:
         worker, (id, holding, known) = self.calling(caller), request
         if holding.claims:
             raise PermanentError("forbidden", "A worker cannot keep other nodes' rows. Ask at its site.")
+        if not self._catalog.has_passed(known):  # Its former site may have been ahead of this one.
+            await self._replication.try_to_catch_up()
         if not self._catalog.has_passed(known):
             raise PermanentError("conflict", "The worker's catalog has another history than its site's.")
         tables = self._catalog.schema.tables.values()
         if table := next((table for table in tables if table.id == id and not table.internal), None):
-            await self._replication.commit(holding_change(id, worker.id, _checked(holding, worker, table)))
+            change = holding_change(id, worker.id, _checked(holding, worker, table))
+            await self._replication.commit(change, known=known)
         return await self._replication.since(known, caller.link)
 
 

@@ -34,7 +34,13 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--listen", metavar="HOST:PORT", help="its address (default: 127.0.0.1:8484)")
     serve.add_argument("--name", help="its name (default: the host's)")
     serve.add_argument("--site", help="the site that it belongs to")
-    serve.add_argument("--join", metavar="URL", help="join the node at this address, with RGMA_JOIN_TOKEN")
+    serve.add_argument(
+        "--join",
+        action="append",
+        metavar="URL,…",
+        help="join the first of these nodes that answers, with RGMA_JOIN_TOKEN",
+    )
+    serve.add_argument("--catalog", metavar="etcd://…", help="keep the catalog in etcd, with other nodes")
     serve.add_argument("--outbound-only", action="store_true", help="never be dialled by other nodes")
     serve.add_argument("--no-sensors", action="store_true", help="do not measure this host")
     serve.add_argument(
@@ -101,6 +107,12 @@ def build_parser() -> argparse.ArgumentParser:
     flags.add_argument("--link", action="store_true", help="only the linker's")
 
     command("flush", "send the rows that ended producers left in their spools")
+
+    keeping = command("catalog", "manage the catalog").add_subparsers(required=True, metavar="ACTION")
+    move = keeping.add_parser("move", help="put a stopped first node's catalog into etcd")
+    move.add_argument("url", metavar="etcd://…")
+    move.add_argument("--data", type=Path, metavar="DIR", help="that node's data folder")
+    move.add_argument("--config", type=Path, metavar="FILE", help="its settings, for data and [etcd]")
 
     actions = command("node", "manage the nodes that have joined").add_subparsers(
         required=True, metavar="ACTION"

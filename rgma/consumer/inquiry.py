@@ -39,7 +39,7 @@ class Inquiry:
 
     def start_confirming(self) -> None:
         """Ask the catalog's keeper, once and in the background, for any changes that this node lacks."""
-        if not (self._confirming or self._membership.replication.is_keeper):
+        if not (self._confirming or self._membership.replication.has_original):
             self._confirming = asyncio.create_task(self._catch_up())
 
     async def _catch_up(self) -> bool:
@@ -51,13 +51,13 @@ class Inquiry:
 
     @property
     def has_confirmed(self) -> bool:
-        return self._confirming.done() if self._confirming else self._membership.replication.is_keeper
+        return self._confirming.done() if self._confirming else self._membership.replication.has_original
 
     async def confirm(self) -> Gaps:
         self.start_confirming()
-        keeper = self._membership.catalog.directory.keeper
-        if self._confirming and not await self._confirming and keeper:
-            return Gaps(as_of={keeper.name: self._membership.confirmed})
+        directory = self._membership.catalog.directory
+        if self._confirming and not await self._confirming and (keeper := directory.keeper):
+            return Gaps(as_of={"etcd" if directory.is_shared else keeper.name: self._membership.confirmed})
         return Gaps()
 
     async def survey(self, ids: list[str]) -> None:

@@ -58,11 +58,11 @@ async def look_up_at(
 ) -> pa.RecordBatch | None:
     catalog, replication = membership.catalog, membership.replication
     request, revision = LookUp(catalog.schema_revision, sql, terms.asker()), catalog.revision
-    asks_keeper = not replication.is_keeper and node != replication.keeper
+    asks_keeper = not (replication.has_original or replication.is_original_at(node))
     confirming = asyncio.create_task(is_catalog_current(membership)) if asks_keeper else None
     try:
         rows, theirs = await membership.network.call(node, LOOK_UP, request, patience=BRIEF_PATIENCE)
-        is_current = await confirming if confirming else replication.is_keeper or theirs == revision
+        is_current = await confirming if confirming else replication.has_original or theirs == revision
         if not (rows and is_current):
             return None
         if (source := catalog.directory.nodes[node]).is_worker:

@@ -1,5 +1,6 @@
 """Whom a site lets its workers speak for."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,6 +28,12 @@ class WorkerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Vouching:
     allowed: WorkerSettings
     admins: tuple[str, ...]
+
+    @property
+    def digest(self) -> str:
+        """The same at nodes that would make the same of any worker's caller."""
+        lists = (self.allowed.users, self.allowed.groups, self.admins)
+        return hashlib.sha256(msgspec.json.encode([sorted(set(each)) for each in lists])).hexdigest()[:32]
 
     def principal(self, claimed: Principal, worker: str, address: str) -> Principal:
         """A worker's admin may claim to be anyone, so is no more than the worker itself."""

@@ -197,8 +197,8 @@ class _Stored:
             return []
         if placer.is_at_worker:
             return []
-        parents = {node.parent for node in self._nodes}
-        is_erasing = self._source.mode is Mode.STORED  # A node may have had another parent before.
+        parents = {parent for node in self._nodes for parent in (node.parent, *node.former_parents)}
+        is_erasing = self._source.mode is Mode.STORED
         copies = [
             _Copy(archive, predicate, placer.directory.nodes[archive.node])
             for archive, predicate in archives.values()
@@ -327,7 +327,7 @@ class _Stored:
     def _is_only_in(self, copy: _Copy, source: Node) -> bool:
         """Whether an archive may have rows of a source that no node within reach has."""
         is_gone = source.state is State.FORGOTTEN
-        if not copy.archive.copies_from(source):
+        if not copy.archive.may_have_rows_of(source):
             return False
         if not is_gone and (
             self._is_latest or _keeps_as_long(self._table.least_history, copy.archive.history)

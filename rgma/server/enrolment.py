@@ -1,18 +1,23 @@
-"""Gets a node its certificate from the first node, which has the CA's key. The node's own key never moves.
+"""Gets a node its certificate from a keeper, which has the CA's key. The node's own key never moves.
 
 A worker signs its own instead. Any name that the federation's CA gave it might one day be a trusted node's.
 """
 
 from collections.abc import Collection
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from rgma.catalog.membership import Membership
 from rgma.client.local import own_ca_path
 from rgma.model.errors import PermanentError, TemporaryError
 from rgma.model.storage import disk_errors, write_private
+from rgma.peer.link import RefusedError
 from rgma.peer.network import Caller, Operation
 from rgma.server.settings import Settings
 from rgma.server.trust import Trust
+
+if TYPE_CHECKING:
+    from rgma.catalog.etcd.client import Etcd
 
 # A public key and its hosts, for a certificate and the CA's.
 _ENROL = Operation[tuple[str, list[str]], None, tuple[str, str]](
@@ -22,18 +27,36 @@ _AUTHORITY = Operation[None, None, str | None]("authority", None, None, str | No
 
 
 class Enrolment:
-    def __init__(self, settings: Settings, trust: Trust, membership: Membership, *, is_first: bool) -> None:
+    def __init__(self, settings: Settings, trust: Trust, membership: Membership, *, is_keeper: bool) -> None:
         self.path = settings.folder / "node.pem"
         self._authority = settings.folder / "authority.pem"
         self._own_ca = own_ca_path(settings.folder)
         self._trust = trust
         self._membership = membership
-        self._is_first = is_first
+        self._is_keeper = is_keeper
         trust.ask_parent = self._known_ca
         membership.network.serve(_ENROL, self._on_enrol)
         membership.network.serve(_AUTHORITY, self._known_ca)
-        if is_first and (trust.pin or self._authority.exists()):
+
+    async def open(self, etcd: "Etcd | None") -> None:
+        """See that a keeper has the CA's key, if there is one."""
+        if etcd:
+            await self._share(etcd)
+        if self._is_keeper and (self._trust.pin or self._authority.exists()):
             self._load_authority()
+
+    async def _share(self, etcd: "Etcd") -> None:
+        from rgma.server.shared_authority import share_authority
+
+        membership, catalog = self._membership, self._membership.catalog
+        is_member = catalog.directory.is_shared and membership.me.id in catalog.directory.nodes
+        try:
+            if not catalog.is_blank:  # A folder with another catalog must neither give a CA nor take one.
+                await membership.replication.catch_up(None)
+            await share_authority(etcd, self._trust, self._authority, is_member=is_member)
+        except TemporaryError as error:
+            if isinstance(error, RefusedError) or not (is_member and self._authority.exists()):
+                raise PermanentError("conflict", f"Cannot use the catalog: {error}.") from None
 
     async def renew(self, hosts: Collection[str]) -> None:
         """See that `path` has a key, and a current certificate for these hosts."""
@@ -47,8 +70,7 @@ class Enrolment:
             if trust.ca and certificates.is_current(self.path.read_text(), trust.ca, hosts):
                 return
         private, public = certificates.new_key()
-        keeper = membership.me.id if self._is_first else membership.replication.keeper
-        certificate, ca = await membership.network.call(keeper, _ENROL, (public, sorted(hosts)))
+        certificate, ca = await membership.replication.call_keeper(_ENROL, (public, sorted(hosts)))
         if not trust.adopt(ca):
             raise PermanentError(
                 "conflict",
@@ -77,8 +99,8 @@ class Enrolment:
     async def _on_enrol(self, request: tuple[str, list[str]], caller: Caller[None]) -> tuple[str, str]:
         from rgma.server import certificates
 
-        if not self._is_first:
-            raise PermanentError("invalid_request", "Only the first node issues certificates.")
+        if not self._is_keeper:
+            raise PermanentError("invalid_request", "Only a keeper of the catalog issues certificates.")
         with disk_errors():
             if not self._trust.pin:
                 write_private(self._authority, certificates.new_authority())

@@ -67,10 +67,11 @@ class Memory(msgspec.Struct, frozen=True):
     """What a node keeps of itself from one start to the next."""
 
     id: str
-    join: str | None = None
+    join: tuple[str, ...] = ()
     marker: tuple[int, int] | None = None  # Changes when the folder is copied or restored.
     is_worker: bool = False
     catalog: int = 0  # The identity of the one that it has joined.
+    etcd: str | None = None  # The URL of the catalog, if it is one of its keepers there.
 
 
 def recall(folder: Path) -> Memory:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
@@ -33,6 +34,7 @@ from rgma.rgma6.servlets import Servlets
 from rgma.server import keys, links
 from rgma.server.doors import Doors
 from rgma.server.enrolment import Enrolment
+from rgma.server.etcd_access import connected
 from rgma.server.folder import Memory, claimed, marker_of, recall, remember, token_in
 from rgma.server.rgma6_port import open_rgma6_port
 from rgma.server.settings import Settings, address_in
@@ -41,6 +43,9 @@ from rgma.server.tls import serving_tls
 from rgma.server.tokens import Token, Tokens
 from rgma.server.trust import Trust
 from rgma.server.unix import local_sockets
+
+if TYPE_CHECKING:
+    from rgma.catalog.etcd.client import Etcd
 
 _GRACE_SECONDS = 2
 _LONGEST_URL = 4 << 20  # R-GMA 6's clients put a megabyte of inserts there, percent-encoded.
@@ -72,13 +77,16 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
             with disk_errors():
                 memory, given = recall(folder), os.environ.get("RGMA_JOIN_TOKEN", "").strip()
                 trust = Trust(settings, memory, given)
-                identity = _identity(settings, memory, trust, listener, scheme)
-                await trust.check_scheme(URL(identity.join or ""))
+                join, catalog = _place(settings, memory, trust)
+                etcd = await stack.enter_async_context(connected(catalog, settings)) if catalog else None
+                vouching = Vouching(settings.workers, settings.admins)
+                identity = _identity(settings, memory, trust, vouching, join, etcd, listener, scheme)
+                for parent in join:
+                    await trust.check_scheme(URL(parent))
                 dialler = links.Dialler(
                     trust, identity.node, memory.catalog, through_proxy=settings.outbound_only
                 )
                 stack.push_async_callback(dialler.close)
-                vouching = Vouching(settings.workers, settings.admins)
                 engine = Engine(folder, identity, dialler.dial, settings.limits, clock, vouching, installed)
                 stack.push_async_callback(engine.close)
                 tokens = stack.enter_context(closing(Tokens(folder, clock, partial(_audit_token, engine))))
@@ -86,13 +94,14 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 may_be_restored = memory.marker != marker_of(folder)
                 await engine.open(may_be_restored=may_be_restored)
                 servlets = Servlets(engine, settings.rgma6, settings.certificate, settings.key)
-                enrolment = Enrolment(settings, trust, engine.membership, is_first=not identity.join)
+                enrolment = Enrolment(settings, trust, engine.membership, is_keeper=not join)
+                await enrolment.open(etcd)
                 await engine.join()
                 # Until it has met the keeper, a restored folder may yet learn of tables that it once had.
                 marker = marker_of(folder) if engine.membership.has_met_keeper else memory.marker
                 if (
                     current := Memory(
-                        memory.id, identity.join, marker, trust.is_worker, engine.catalog.identity
+                        memory.id, join, marker, trust.is_worker, engine.catalog.identity, catalog
                     )
                 ) != memory:
                     remember(folder, current)
@@ -154,11 +163,27 @@ def _audit_token(engine: Engine, by: Principal, change: str, token: Token) -> No
     engine.audit.record(by, "token", f"{change} {msgspec.json.encode(token.to_json()).decode()}")
 
 
+def _place(settings: Settings, memory: Memory, trust: Trust) -> tuple[tuple[str, ...], str | None]:
+    """The nodes to join, or the catalog to keep. They stay as they were if a later start names neither."""
+    if settings.catalog and trust.is_worker:
+        raise PermanentError("forbidden", "A worker must have no access to etcd. Give it --join alone.")
+    if settings.catalog and settings.parents:
+        raise PermanentError("invalid_request", "A node with --catalog joins no other. Leave out --join.")
+    if settings.catalog or settings.parents:
+        return settings.parents, settings.catalog
+    return memory.join, memory.etcd
+
+
 def _identity(
-    settings: Settings, memory: Memory, trust: Trust, listener: socket.socket, scheme: str
+    settings: Settings,
+    memory: Memory,
+    trust: Trust,
+    vouching: Vouching,
+    join: tuple[str, ...],
+    etcd: "Etcd | None",
+    listener: socket.socket,
+    scheme: str,
 ) -> Identity:
-    """A node that has joined another stays its child, even if a later start does not say so."""
-    join = settings.join or memory.join
     if settings.outbound_only and not join:
         raise PermanentError("invalid_request", "--outbound-only needs --join, as no node can dial this one.")
     if scheme == "https" and (settings.advertise or "").startswith("http:"):
@@ -168,6 +193,8 @@ def _identity(
     outbound_only = settings.outbound_only or trust.is_worker
     is_anywhere = ipaddress.ip_address(host).is_unspecified and not (settings.advertise or outbound_only)
     url = None if is_anywhere or outbound_only else settings.advertise or _url(listener, scheme)
+    if etcd and is_anywhere:  # It has no parent to tell it its address.
+        url = f"{scheme}://{socket.getfqdn()}:{port}"
     node = directory.Node(
         memory.id,
         settings.name,
@@ -176,8 +203,9 @@ def _identity(
         outbound_only=outbound_only,
         is_worker=trust.is_worker,
         key=keys.key_of(trust.credential.text),
+        vouching=vouching.digest if settings.site and not trust.is_worker else None,
     )
-    return Identity(node, join, port if is_anywhere else None, scheme)
+    return Identity(node, join, etcd, port if is_anywhere else None, scheme)
 
 
 def _needs_tls(settings: Settings, host: str) -> bool:

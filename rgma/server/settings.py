@@ -31,6 +31,7 @@ _PATHS = (
     "handler_ca",
     "voms_dir",
     "scripts",
+    "password_file",
 )
 
 
@@ -47,6 +48,20 @@ class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         )
 
 
+class EtcdSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    ca: Text | None = None
+    certificate: Text | None = None
+    key: Text | None = None
+    user: Text | None = None
+    password_file: Text | None = None
+
+    def __post_init__(self) -> None:
+        if self.key and not self.certificate:
+            raise ValueError("key needs certificate")
+        if bool(self.user) != bool(self.password_file):
+            raise ValueError("user and password_file go together")
+
+
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     data: Text = msgspec.field(default_factory=lambda: str(default_data_dir()))
     listen: str = "127.0.0.1:8484"
@@ -54,7 +69,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: NodeName = msgspec.field(default_factory=gethostname)
     site: str | None = None
     auth: bool = True
-    join: Url | None = None
+    join: Url | tuple[Url, ...] | None = None
+    catalog: Text | None = None
+    etcd: EtcdSettings = EtcdSettings()
     outbound_only: bool = False
     advertise: Url | None = None
     tls: bool = False
@@ -93,6 +110,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return bool(self.tls or self.certificate or self.client_ca) or not (
             is_loopback or self.allow_plain_http
         )
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return (self.join,) if isinstance(self.join, str) else self.join or ()
 
     @property
     def folder(self) -> Path:
@@ -147,4 +168,5 @@ def _check_option(name: str, value: object) -> None:
     except msgspec.ValidationError:
         form = "a URL such as https://HOST:8484" if name == "join" else "up to 255 letters, digits and ._-"
         form = form if name in ("join", "name") else "some text"
+        value = ",".join(value) if name == "join" and isinstance(value, list) else value
         raise PermanentError("invalid_request", f"--{name} takes {form}, not {quoted(value)}.") from None

@@ -105,9 +105,9 @@ class SignIn:
         raise unauthenticated("Send Authorization: Bearer TOKEN, with a node's credential.")
 
     def check_may_enrol(self, request: web.BaseRequest, directory: Directory) -> None:
-        """With this node's token for workers, or the first node's."""
+        """With this node's token for workers, the first node's, or that of a node that it stands in for."""
         self._check_takes_nodes(request)
-        sites = [self._name, *([directory.keeper.name] if directory.keeper else [])]
+        sites = directory.sites_enrolling_at(self._name)
         taken = [digest_of(keys.workers_secret(self.trust.secret, site)) for site in sites]
         if digest_of(_bearer(request) or "") not in taken:
             raise unauthenticated("Send Authorization: Bearer TOKEN, with what `rgma token join` prints.")

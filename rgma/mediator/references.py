@@ -147,6 +147,12 @@ def conjuncts(condition: Node | None) -> Iterator[Node]:
         yield condition
 
 
+def require(select: Node, condition: Node) -> None:
+    both = tree.template("SELECT a AND b")["select_list"][0]
+    parts = [*conjuncts(select["where_clause"]), condition]
+    select["where_clause"] = both | {"children": parts} if len(parts) > 1 else condition
+
+
 def is_preserved(table: Node, wanted: Node) -> bool:
     if table["type"] != "JOIN" or table["ref_type"] not in ("REGULAR", "CROSS", "NATURAL") or table["sample"]:
         return table is wanted

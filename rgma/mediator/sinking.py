@@ -1,4 +1,4 @@
-"""Copies a WHERE clause's tests of one column across joins, and down into subqueries, CTEs and views.
+"""Copies a WHERE clause's tests of one column across joins, and down into subqueries, unions, CTEs and views.
 
 `FROM profile WHERE gid = 'a'` then asks only the nodes that have that job, and for only its rows. Each
 test also stays where it was. When unsure: copy nothing.
@@ -15,7 +15,7 @@ from rgma.catalog.schema import View
 from rgma.language import tree
 from rgma.language.functions import ROW_MAKERS
 from rgma.language.tree import Node
-from rgma.mediator.references import conjuncts, is_preserved
+from rgma.mediator.references import conjuncts, is_preserved, require
 from rgma.model.table import Table
 
 _OF_A_TEST = {"COLUMN_REF", "COMPARISON", "BETWEEN", "CONJUNCTION", "OPERATOR", "CAST", "TYPE"}
@@ -53,6 +53,11 @@ class _Column(NamedTuple):
 class _Output(NamedTuple):
     type: str | None  # If values that are equal in it pass the same tests.
     path: list[str] | None = None  # Within a subquery: the column of its FROM clause that this is.
+
+
+class _United(NamedTuple):
+    type: str | None
+    names: list[str]  # In each branch of the union.
 
 
 Tests = frozenset[Test]
@@ -109,13 +114,15 @@ class _Sinker:
                         self.tests[id(item)] = self.tests.get(id(item), frozenset()) | {test}
                         is_new = column != tested or (len(path) == 1 and column.name in joined_on)
                         if is_new and (alias := self._alias(item)):
-                            _require(select, test.of([alias, column.name]))
+                            require(select, test.of([alias, column.name]))
         for item in items:
             if item["type"] == "SUBQUERY":
                 self.add(item["subquery"]["node"], self.tests.get(id(item), frozenset()))
 
     def add(self, query: Node, tests: Tests) -> None:
         """Apply tests of a query's result before it groups or numbers its rows, where that is the same."""
+        if query["type"] == "SET_OPERATION_NODE":
+            return self._add_to_branches(query, tests)
         if not tests or not (outputs := self._results(query, 0)) or not _keeps_rows_apart(query):
             return
         items = list(_items(query["from_table"]))
@@ -129,7 +136,31 @@ class _Sinker:
             if (output := outputs.get(test.column)) and output.path:
                 column = self._resolve(output.path, query, items)
                 if column and all(column in columns for columns in partitions):
-                    _require(query, test.of(output.path))
+                    require(query, test.of(output.path))
+
+    def _add_to_branches(self, union: Node, tests: Tests) -> None:
+        columns = self._union_columns(union, 0) if tests else None
+        for test in sorted(tests):
+            if (named := (columns or {}).get(test.column)) and named.type:
+                for branch, name in zip(union["children"], named.names, strict=True):
+                    self.add(branch, frozenset({test._replace(column=name)}))
+
+    def _union_columns(self, union: Node, depth: int) -> dict[str, _United] | None:
+        if union["setop_type"] != "UNION" or not union["setop_all"] or union["modifiers"]:
+            return None
+        branches = []
+        for branch in union["children"]:
+            outputs = self._results(branch, depth + 1) if branch["type"] == "SELECT_NODE" else None
+            if outputs is None or any(item["class"] == "STAR" for item in branch["select_list"]):
+                return None
+            names = list(map(_name_of, branch["select_list"]))
+            branches.append([(n, outputs[n].type if names.count(n) == 1 else None) for n in names])
+        columns: dict[str, _United] = {}
+        for column in zip(*branches, strict=False):  # DuckDB will refuse branches of different widths.
+            types = {type for _, type in column}  # A cast to a common type could change a test's result.
+            united = _United(types.pop() if len(types) == 1 else None, [name for name, _ in column])
+            columns.setdefault(united.names[0], united)
+        return columns
 
     def _equal_columns(self, select: Node, items: list[Node]) -> dict[_Column, list[_Column]]:
         conditions, pairs = list(conjuncts(select["where_clause"])), []
@@ -199,6 +230,8 @@ class _Sinker:
         return None
 
     def _results(self, query: Node, depth: int) -> _Outputs | None:
+        if query["type"] == "SET_OPERATION_NODE" and (united := self._union_columns(query, depth)):
+            return {name: _Output(column.type) for name, column in united.items()}
         if query["type"] != "SELECT_NODE":
             return None
         items, outputs = list(_items(query["from_table"])), _Outputs()
@@ -220,8 +253,12 @@ class _Sinker:
                 path = expression.get("column_names", [])
                 column = self._resolve(path, query, items)
                 output = _Output(self._type(column, items), path) if column else _Output(None)
-                outputs.setdefault((expression["alias"] or "".join(path[-1:])).lower(), output)
+                outputs.setdefault(_name_of(expression), output)
         return outputs
+
+
+def _name_of(item: Node) -> str:
+    return str(item["alias"] or "".join(item.get("column_names", [])[-1:])).lower()
 
 
 def _as_test(condition: Node) -> tuple[list[str], bytes] | None:
@@ -262,12 +299,6 @@ def _keeps_rows_apart(select: Node) -> bool:
 def _may_make_columns(expression: Node) -> bool:
     nodes = tree.walk(expression, into_subqueries=False)
     return any(n.get("class") == "STAR" or n.get("function_name", "").lower() in ROW_MAKERS for n in nodes)
-
-
-def _require(select: Node, condition: Node) -> None:
-    both = tree.template("SELECT a AND b")["select_list"][0]
-    parts = [*conjuncts(select["where_clause"]), condition]
-    select["where_clause"] = both | {"children": parts} if len(parts) > 1 else condition
 
 
 def _is_open_join(table: Node) -> bool:

@@ -64,6 +64,7 @@ def test_as_in_one_duckdb(nodes, duck, line):
         "FROM (FROM (SELECT DISTINCT k AS j, g FROM u) ORDER BY g) WHERE j BETWEEN 11 AND 12",
         "WITH c AS (FROM u), d AS (FROM c) FROM d a, d b WHERE a.k = b.k AND b.k = 15",
         "FROM t JOIN u USING (k) WHERE k = 15",
+        "FROM (SELECT k, 1 FROM t UNION ALL SELECT k AS n, sum(z) FROM u GROUP BY k) WHERE k = 15",
         "FROM t JOIN (SELECT k, max(z) OVER (PARTITION BY k) FROM u) s ON s.k = t.k WHERE t.k IN (14, 15)",
     ],
 )

@@ -140,9 +140,8 @@ class Collector:
 
     def _may_reduce(self, source: Source, placement: Placement) -> bool:
         assert source.share
-        return placement.is_exact and not (
-            source.share.asks_origin and self.workers_among(node for node, _ in placement.asks)
-        )
+        hides_origin = source.share.asks_origin and not source.share.shows_origin
+        return placement.is_exact and not (hides_origin and self.workers_among(n for n, _ in placement.asks))
 
     async def _work_out_forms(self, outcome: Outcome) -> None:
         """Replies are joined by position, so a worker's must have just the columns that this node expects."""

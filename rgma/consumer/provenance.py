@@ -1,7 +1,8 @@
 """Holds what a worker sends to what it may say, whatever code it runs.
 
 A worker may say anything of itself. So the columns that tell where a row is from must name that worker, and
-a query that uses them gets plain rows from it: no total would show whose rows went into it.
+a query that uses them gets plain rows from it, or groups that have them as keys: no other total would show
+whose rows went into it.
 """
 
 from collections.abc import Sequence

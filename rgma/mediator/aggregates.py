@@ -166,6 +166,23 @@ def groups(reference: Reference) -> list[Node]:
     return [*items, *(key for key in orders if not (reference.item_meant_by(key) or _is_order_by_all(key)))]
 
 
+def only_groups_by(reference: Reference, columns: set[Column]) -> bool:
+    """Whether these columns are keys of the groups, in no aggregate, and in no condition with others."""
+
+    def read_by(node: Node) -> set[Column]:
+        return {column for column in map(reference.column, tree.walk(node)) if column}
+
+    try:
+        keys = set(map(reference.column, groups(reference)))
+    except CannotSplitError:
+        return False
+    return (
+        columns <= keys
+        and not any(columns & read_by(node) for node in reference.after_where() if _is_aggregate(node))
+        and all(read <= columns or not read & columns for _, read in reference.conditions)
+    )
+
+
 def _grouping(keys: list[Node], reference: Reference) -> tuple[list[str], list[str]]:
     """What the partial step groups by, and the items that carry those columns."""
     whole: set[Column] = set()

@@ -29,7 +29,8 @@ class Share:
     rows: str  # Exact if no key is on two nodes.
     versions: str | None  # For latest rows otherwise.
     reduced: str | None  # Groups or the top rows. The plan then expects these in place of `rows`.
-    asks_origin: bool  # It uses a column that names a row's node, which `reduced` would hide.
+    asks_origin: bool  # It uses a column that names a row's node, which `reduced` may hide.
+    shows_origin: bool = False  # Each row of `reduced` has those columns, and no total depends on them.
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from rgma.language import tree
 from rgma.language.conditions import Conditions, NotSimpleError, parse_with_sqlglot
 from rgma.language.functions import AGGREGATES, ROW_MAKERS
 from rgma.language.literals import Parameter
-from rgma.mediator.aggregates import CannotSplitError, split_aggregates
+from rgma.mediator import references
+from rgma.mediator.aggregates import CannotSplitError, only_groups_by, split_aggregates
 from rgma.mediator.plan import Mode, Share
 from rgma.mediator.references import Reference, names
 from rgma.mediator.simple import stored_by_name
@@ -49,8 +50,20 @@ def share_of(reference: Reference, *, may_reduce: bool) -> Share:
             ),
             tests,
         )
-    reduced = (_top_rows(reference, rows) or _groups(reference)) if may_reduce else None
-    return Share(wanted, rows, versions, reduced, not set(reference.used).isdisjoint(table.node_columns))
+    origins = set(reference.used) & set(table.node_columns)
+    if not may_reduce or (top := _top_rows(reference, rows)):
+        return Share(wanted, rows, versions, top if may_reduce else None, bool(origins))
+    shows_origin = bool(origins) and only_groups_by(reference, origins)
+    # A worker may ignore a condition, so test again those on where its groups are from.
+    again = [
+        part
+        for part in references.conjuncts(reference.select["where_clause"])
+        if shows_origin and origins & (reference.columns_in(part) or set())
+    ]
+    if reduced := _groups(reference):
+        for condition in again:
+            references.require(reference.select, condition)
+    return Share(wanted, rows, versions, reduced, bool(origins), shows_origin)
 
 
 def _on_versions(text: str, condition: object, reader: Conditions, sees_every_key: bool) -> str | None:

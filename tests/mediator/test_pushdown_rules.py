@@ -70,3 +70,19 @@ def test_groups(sql, reduced):
 def test_top_rows_are_ordered_by_what_an_alias_stands_for():
     [share] = shares("SELECT abs(x) AS k FROM t ORDER BY k DESC LIMIT 3 OFFSET 2")
     assert short(share.reduced).startswith("SELECT k, x … ORDER BY abs(x) DESC LIMIT ")
+
+
+@pytest.mark.parametrize(
+    ("sql", "shows_origin"),
+    [
+        ("SELECT sum(x) FROM t WHERE {0} = 'a' AND k > 1 GROUP BY g, {0}", True),
+        ("SELECT sum(x) FROM t WHERE {0} = 'a' GROUP BY g", False),
+        ("SELECT sum(x) FROM t WHERE {0} = g GROUP BY {0}", False),
+        ("SELECT sum(x) FROM t GROUP BY upper({0})", False),
+        ("SELECT sum(x) FILTER ({0} = 'a') FROM t GROUP BY {0}", False),
+    ],
+)
+def test_a_worker_may_send_only_groups_whose_origin_can_be_checked(sql, shows_origin):
+    plan, _ = plan_query(sql.format("RgmaOriginalServer"), SCHEMA, None, unreduced=())
+    assert plan.sources[0].share.shows_origin == shows_origin
+    assert ("WHERE (RgmaOriginalServer = 'a') GROUP BY" in plan.sql) == shows_origin

@@ -21,6 +21,9 @@ from rgma.model.service import Service
 from rgma.model.table import DEFAULT_VDB, Name, Table
 
 _BEFORE_A_GRANT = re.compile(r"^(?=GRANT\b)", re.MULTILINE)
+_TYPED_VIEW = re.compile(r"^CREATE VIEW \w+ \(\n(?P<columns>.*?)^\) AS\n(?P<query>.*);\s*\Z", re.M | re.S)
+_TYPED_COLUMN = re.compile(r"^ +(\w+) +(\w.*?),? *(?:--.*)?$", re.MULTILINE)
+_QUALIFIED_NAME = re.compile(r"\w+\.\w+")
 
 
 def system_table(name: str, *, per_node: bool) -> Table:
@@ -41,24 +44,42 @@ def first_schema(system: Iterable[Table], services: Iterable[Service]) -> Schema
         for file in sorted(service.sql.iterdir(), key=lambda file: file.name):
             if file.name.endswith(".sql"):
                 schema = _with_file(schema, service.name, file)
-    return schema
+    views = {name: replace(view, reads=_named_under(view, schema)) for name, view in schema.views.items()}
+    return replace(schema, views=views)
+
+
+def _named_under(view: View, schema: Schema) -> frozenset[str]:
+    """A service's view names each table and view with its VDB."""
+    found, pending = set[str](), [view]
+    while pending:
+        named = set(_QUALIFIED_NAME.findall(pending.pop().sql.lower())) - found
+        found |= named & {*schema.tables, *schema.views}
+        pending += (schema.views[name] for name in named & schema.views.keys())
+    return frozenset(found)
+
+
+def _definition(text: str, name: Name) -> object:
+    """A view that lists its columns' types costs a starting node no parsing or binding."""
+    if (typed := _TYPED_VIEW.search(text)) and (columns := _TYPED_COLUMN.findall(typed["columns"])):
+        return View(name, typed["query"], (), tuple(columns))
+    return parse_tokens(text)
 
 
 def _with_file(schema: Schema, vdb: str, file: Traversable) -> Schema:
     name = Name(vdb, file.name.removesuffix(".sql"))
-    create, *grants = map(parse_tokens, _BEFORE_A_GRANT.split(file.read_text("utf-8")))
+    definition, *grants = _BEFORE_A_GRANT.split(file.read_text("utf-8"))
     made: Table | View
-    match create:
+    match create := _definition(definition, name):
         case s.CreateTable():
             id = xxhash.xxh3_128_hexdigest(name.folded.encode())[:24]  # The same at every node.
             made = replace(define(id, name, create), is_services=True)
             schema = replace(schema, tables={**schema.tables, name.folded: made})
-        case s.CreateView():
-            made = View(name, create.sql, create.columns)
+        case s.CreateView() | View():
+            made = create if isinstance(create, View) else View(name, create.sql, create.columns)
             schema = replace(schema, views={**schema.views, name.folded: made})
         case _:
             raise PermanentError("invalid_statement", f"{file} does not start by creating a table or view.")
-    for grant in grants:
+    for grant in map(parse_tokens, grants):
         assert isinstance(grant, s.Grant)
         schema = rules.granted(schema, made, grant)
     return schema

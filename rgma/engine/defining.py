@@ -86,11 +86,11 @@ class Defining:
         return True
 
     async def bind_services_views(self) -> None:
-        """At the start, as it takes DuckDB to work out their columns."""
+        """At the start, as it takes DuckDB to work out the columns of those that do not list them."""
         catalog = self.membership.catalog
         old, views = catalog.schema, dict(catalog.schema.views)
         for name, view in views.items():
-            if view.is_services:
+            if view.is_services and not view.columns:
                 async with self.queries.execution() as execution:
                     views[name] = await execution.call(_bound, view, old, old, execution)
         catalog.schema = replace(old, views=views)

@@ -1,0 +1,57 @@
+-- Each message, with its send and its receive. The side that has not happened, or was not recorded, is NULL.
+CREATE VIEW trace_messages (
+  gid           VARCHAR,       -- The global job id.
+  owner         VARCHAR,       -- Whose job it is.
+  run           BIGINT,        -- Which of the job's mpiruns it is part of, from 1.
+  sender        INTEGER,       -- A rank.
+  receiver      INTEGER,       -- A rank.
+  communicator  INTEGER,       -- 0 for MPI_COMM_WORLD. In PVM, the context.
+  tag           INTEGER,       -- Its tag.
+  bytes         BIGINT,        -- Its size.
+  sent_at       TIMESTAMP_NS,  -- When it was posted.
+  sent_by       VARCHAR,       -- The call that sent it.
+  received_at   TIMESTAMP_NS,  -- When its receive was complete.
+  received_by   VARCHAR,       -- The call that completed the receive.
+  thread        INTEGER,       -- The receiver's thread.
+  waiting_since TIMESTAMP_NS,  -- When that call began, if it is one of MPI's or PVM's that block.
+  is_exact      BOOLEAN        -- No earlier message of either rank can be missing, so these two sides belong together.
+) AS
+WITH ends AS (
+  SELECT gid, owner, host, pid, thread, time, kind, name, peer, tag, communicator, bytes, sequence,
+    max(CASE kind WHEN 'enter' THEN time END) OVER in_call AS entered
+  FROM monitor.trace_events
+  WHERE count IS NULL AND kind IN ('send', 'multicast', 'receive', 'enter') AND (kind <> 'enter' OR name IN (
+    'MPI_Recv', 'MPI_Mrecv', 'MPI_Sendrecv', 'MPI_Sendrecv_replace', 'MPI_Wait', 'MPI_Waitall', 'MPI_Waitany',
+    'MPI_Waitsome', 'pvm_recv', 'pvm_trecv', 'pvm_precv'
+  ))
+  WINDOW in_call AS (PARTITION BY gid, owner, host, pid, thread, name ORDER BY time ROWS UNBOUNDED PRECEDING)
+  QUALIFY kind <> 'enter'
+), numbered AS (
+  SELECT
+    p.gid, p.owner, p.run, e.communicator, e.tag, e.bytes, e.time, e.name, e.thread, e.entered,
+    e.kind = 'receive' AS is_receive,
+    CASE e.kind WHEN 'receive' THEN e.peer ELSE p.rank END AS sender,
+    CASE e.kind WHEN 'receive' THEN p.rank ELSE e.peer END AS receiver,
+    -- Messages do not overtake: on one channel, the k-th send meets the k-th receive that was posted.
+    row_number() OVER (
+      PARTITION BY p.gid, p.owner, p.run, p.rank, e.peer, e.communicator, e.tag, e.kind = 'receive' ORDER BY e.sequence
+    ) AS k,
+    -- A process numbers its messages from 0, so the first that is missing leaves a hole.
+    p.is_distinct AND (
+      (p.last_gap IS NULL AND NOT p.summarised)
+      OR dense_rank() OVER (PARTITION BY p.gid, p.owner, p.host, p.pid ORDER BY e.sequence) = e.sequence + 1
+    ) AS is_exact
+  FROM monitor.trace_processes AS p
+  JOIN ends AS e ON e.gid = p.gid AND e.owner = p.owner AND e.host = p.host AND e.pid = p.pid
+  WHERE p.rank IS NOT NULL
+)
+SELECT
+  gid, owner, run, sender, receiver, communicator, tag, max(bytes) AS bytes,
+  max(time) FILTER (NOT is_receive) AS sent_at, any_value(name) FILTER (NOT is_receive) AS sent_by,
+  max(time) FILTER (is_receive) AS received_at, any_value(name) FILTER (is_receive) AS received_by,
+  max(thread) FILTER (is_receive) AS thread, max(entered) FILTER (is_receive) AS waiting_since,
+  bool_and(is_exact) AS is_exact
+FROM numbered
+GROUP BY gid, owner, run, sender, receiver, communicator, tag, k;
+
+GRANT SELECT ON trace_messages TO PUBLIC;

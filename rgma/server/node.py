@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import logging
 import os
 import socket
 import sqlite3
@@ -16,6 +17,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
 from yarl import URL
 
 from rgma.catalog import directory
@@ -119,6 +122,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 await recovered.wait()
             return await doors.handle(request)
 
+        server_logger.addFilter(_is_our_fault)
         server = web.Server(
             peers_first if may_be_restored else doors.handle,
             handler_cancellation=True,
@@ -206,6 +210,11 @@ def _identity(
         vouching=vouching.digest if settings.site and not trust.is_worker else None,
     )
     return Identity(node, join, etcd, port if is_anywhere else None, scheme)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A request that is not HTTP gets its 400. With a traceback for each, anyone could fill the log."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 def _needs_tls(settings: Settings, host: str) -> bool:

@@ -57,6 +57,7 @@ def _operation(
     takes: Json | None = None,
     gives: Json | None = None,
     status: int = 200,
+    may_be_empty: bool = False,
     **more: Any,
 ) -> Json:
     """`takes` and `gives` have a schema for each media type."""
@@ -70,14 +71,15 @@ def _operation(
         "operationId": id,
         "summary": summary,
         "parameters": list(parameters),
-        **({"requestBody": content(takes) | {"required": True}} if takes else {}),
+        **({"requestBody": content(takes) | {"required": not may_be_empty}} if takes else {}),
         "responses": {str(status): success, "4XX": failure, "5XX": failure},
         **more,
     }
 
 
 _OK = _json(_object({"ok": _FLAG}))
-_FILES = {format.media_type: _BYTES for format in BULK_FORMATS}
+_FILES: Json = {format.media_type: _BYTES for format in BULK_FORMATS}
+_FILES[Format.CSV.media_type] = _TEXT | {"examples": ["host,load1\nn1,0.5\n"]}
 _TABLE = _path("table", "TABLE or VDB.TABLE", examples=["load"])
 _FILE_FORMAT = _parameter("query", "format", "In place of Content-Type", {"enum": BULK_FORMATS})
 _WRITE_HEADERS = (
@@ -183,8 +185,8 @@ def _publishing() -> Json:
         _parameter("query", "error", "Fail the query with this message, and send no body"),
         takes=_FILES,
         gives=_json(_object({}, answered=_COUNT, ok=_FLAG)),
+        may_be_empty=True,
     )
-    answer["requestBody"]["required"] = False
     return {
         "/bulk/{table}": {
             "post": _operation(
@@ -206,7 +208,7 @@ def _publishing() -> Json:
                 takes=_json(_named("Declaration")),
                 gives=_json(_named("Producer")),
             ),
-            "delete": _operation("closeProducer", "Close a producer", producer, gives=_OK),
+            "delete": _operation("closeProducer", "Close a producer", _path("id", "Its id"), gives=_OK),
         },
         "/on-demand/{table}": {
             "post": _operation(
@@ -230,6 +232,7 @@ def _other_protocols() -> Json:
             _parameter("query", "precision", "The unit of their times", {"enum": list(NANOSECONDS)}),
             takes={"text/plain": _TEXT | {"examples": ["cpu,host=n1 idle=0.5"]}},
             status=204,
+            may_be_empty=True,
             security=_INFLUX,
         )
 
@@ -326,6 +329,9 @@ def _bodies() -> Json:
     for field in (field for schema in schemas.values() for field in schema["properties"].values()):
         if "pattern" in field:  # JSON Schema's are JavaScript's.
             field["pattern"] = re.sub(r"^\\A(.*)\\Z$", r"^\1$", field["pattern"])
+    schemas["Declaration"]["examples"] = [{"table": "load", "lease": 60}]
+    schemas["Statement"]["examples"] = [{"sql": "SELECT ? + 1 AS two", "params": [1]}]
+    schemas["Wanted"]["examples"] = [{"name": "alice", "scopes": ["SELECT"], "expires": "30 days"}]
     return schemas
 
 

@@ -13,4 +13,4 @@ os.environ["RGMA_IN_TEST_CLUSTER"] = "1"
 # Hooks start Python many times, and should not compile it each time.
 compileall.compile_dir(Path(__file__).parents[2] / "rgma", quiet=1)
 # The shell stays as process 1, which reaps the daemons.
-os.execvp("unshare", ["unshare", *namespaces, "sh", "-c", '"$@"; exit', "sh", *pytest])
+os.execvp("unshare", ["unshare", *namespaces, "sh", "-c", 'ip link set lo up; "$@"; exit', "sh", *pytest])

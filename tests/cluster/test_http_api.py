@@ -15,6 +15,21 @@ from harness import NodeProcess
 
 DOCS = Path(__file__).parents[2] / "docs"
 NOTING_CURL = """curl() { command curl -w '%{stderr}\\ncalled %{method} %{url} %{http_code}\\n' "$@"; }\n"""
+SCHEMATHESIS = """
+parameters = { "path.table" = "load" }
+checks.positive_data_acceptance.enabled = false  # No schema can say which texts are SQL.
+
+[[operations]]  # Its reply never ends.
+include-operation-id = "standBehind"
+enabled = false
+
+[[operations]]  # That protocol's errors are 200.
+include-path-regex = "^/R-GMA/"
+checks.ignored_auth.enabled = false
+checks.unsupported_method.enabled = false
+checks.missing_required_header.enabled = false
+checks.negative_data_rejection.enabled = false
+"""
 
 
 def examples(page, language):
@@ -61,14 +76,10 @@ def test_the_drivers_examples_run(tmp_path, monkeypatch):
 @pytest.mark.timeout(600)
 def test_schemathesis_finds_the_node_true_to_its_document(own_node):
     own_node.sql("CREATE TABLE load (host TEXT PRIMARY KEY, load1 DOUBLE)")
-    checks = (
-        "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance,"
-        "response_schema_conformance,ignored_auth,unsupported_method"
-    )
-    options = ["--checks", checks, "--max-examples", "25", "--generation-deterministic", "--no-color"]
-    options += ["--max-redirects", "0", "--header", f"Authorization: Bearer {own_node.token}"]
-    options += ["--exclude-operation-id", "standBehind"]  # Its reply never ends.
+    Path("schemathesis.toml").write_text(SCHEMATHESIS)
+    options = ["--max-examples", "25", "--generation-deterministic", "--no-color"]
+    options += ["--header", f"Authorization: Bearer {own_node.token}"]
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{own_node.url}/openapi.json", *options]
-    ran = subprocess.run(command, capture_output=True, text=True)
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=500)
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert f"Tested: {len(DOCUMENTED) - 1}" in ran.stdout
+    assert f"Tested: {len(DOCUMENTED) - 2}" in ran.stdout  # It also leaves out the document's own.

@@ -13,7 +13,8 @@ export function currentAddress() {
 }
 
 /** Changes the address without drawing the page again. Back returns to the one before, if `isStep`. */
-export function remember(params, { isStep = false } = {}) {
-  const address = href(currentAddress().path, params);
+export function remember(path, params, { isStep = false } = {}) {
+  if (path !== currentAddress().path) return; // A link has been followed, and its page is about to be drawn.
+  const address = href(path, params);
   if (address !== location.hash) history[isStep ? "pushState" : "replaceState"](null, "", address);
 }

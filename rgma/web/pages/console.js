@@ -42,7 +42,7 @@ export function consolePage({ params, signal }) {
     const ended = AbortSignal.any([signal, mine.signal]);
     if (mayWrite && source.text() !== query.q) choice.plot = null;
     query = { q: source.text(), partial: partial.checked };
-    remember({ ...query, ...choice }, { isStep: mayWrite });
+    remember("sql", { ...query, ...choice }, { isStep: mayWrite });
     isStale = true;
     fill(notices);
     const waiting = setTimeout(() => mine === running && showWaiting(), FLICKER_MS);
@@ -71,7 +71,7 @@ export function consolePage({ params, signal }) {
 
   function present(result, actions) {
     output.inert = isStale = false;
-    const view = resultView(result, choice, () => remember({ ...query, ...choice }));
+    const view = resultView(result, choice, () => remember("sql", { ...query, ...choice }));
     fill(output, h("section.card.result", h("div.card-head", view.tabs, actions), view.body));
     return view;
   }

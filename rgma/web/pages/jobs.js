@@ -70,7 +70,7 @@ export function jobsPage({ params, signal }) {
     const wanted = { find: find.value.trim(), state: state.value };
     search.abort();
     search = new AbortController();
-    remember(wanted);
+    remember("jobs", wanted);
     const definition = {
       title: "Running first, then newest",
       statement: statementFor(wanted),

@@ -129,6 +129,7 @@ def test_a_job_is_listed_with_where_it_ran_and_what_it_used(page, host):
     expect(page.get_by_text("No job matches.")).to_be_visible()
     page.get_by_role("searchbox").fill("<IMG")
     page.get_by_label("State").select_option("failed")
+    expect(page).to_have_url(re.compile("state=failed"))
     page.get_by_role("link", name="night-7").click()
     for _ in ("with its owner", "by its id alone"):
         expect(card(page, "Latest run")).to_contain_text("exit code 3")

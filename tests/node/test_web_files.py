@@ -41,4 +41,4 @@ def test_an_unchanged_file_is_not_sent_again(node):
 def test_nothing_else_is_open_to_all(node):
     for path in ("/web/", "/web/lib", "/web/../__init__.py", "/web/%2e%2e/py.typed", "/web/%00"):
         assert node.request("GET", path, headers=ANONYMOUS).error["code"] == "not_found", path
-    assert node.request("POST", "/", "SELECT 1", ANONYMOUS).status == 401
+    assert node.request("POST", "/", "SELECT 1", ANONYMOUS).status == 405

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "internal.h"
@@ -282,10 +283,23 @@ static bool is_set_to(const char *name, const char *unusual, const char *usual)
     return text && !strcmp(text, unusual);
 }
 
+/* Where the host's node reads, if it has one. A folder that others can write to is not believed. */
+static const char *host_socket(void)
+{
+    static char path[128];
+    const char *given = setting("RGMA_HOST_DIR"), *folder = given ? given : "/run/rgma";
+    struct stat status;
+    if (stat(folder, &status) || status.st_mode & (S_IWGRP | S_IWOTH) ||
+        (size_t)snprintf(path, sizeof path, "%s/trace.sock", folder) >= sizeof path || access(path, F_OK))
+        return NULL;
+    return path;
+}
+
 static bool read_settings(void)
 {
-    const char *text = setting("RGMA_TRACE_SOCKET");
-    if (!text || pthread_key_create(&thread_end, end_thread) || !(addresses = strdup(text)))
+    const char *text = secure_getenv("RGMA_TRACE_SOCKET");
+    text = text ? text : host_socket();
+    if (!text || !*text || pthread_key_create(&thread_end, end_thread) || !(addresses = strdup(text)))
         return false;
     may_wait = !is_set_to("RGMA_TRACE_WHEN_FULL", "drop", "wait");
     counts_cycles = !is_set_to("RGMA_TRACE_CLOCK", "system", "auto") && kernel_counts_cycles();

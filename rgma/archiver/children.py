@@ -41,6 +41,7 @@ def _lacking(membership: Membership) -> Iterator[Table]:
             holdings = directory.holdings.get(table.id, {})
             if (
                 (table.is_services or table.is_measured)
+                and not table.labels  # Too many rows: they are read where they are.
                 and not any(a.of_children and a.node == me for a, _ in schema.archives_of(table).values())
                 and any(holdings[child].stored is not None for child in children if child in holdings)
             ):

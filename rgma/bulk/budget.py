@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from rgma.bulk.buffers import Integers, offsets, views
-from rgma.bulk.coerce import check_type, coerce_array
+from rgma.bulk.coerce import check_type, coerce_array, coerce_encoded
 from rgma.bulk.types import BINARIES, STRINGS, VIEWS
 from rgma.model.errors import PermanentError
 from rgma.model.table import Column, Table
@@ -18,6 +18,7 @@ from rgma.model.table import Column, Table
 CELL_BYTES = 8  # What a value is taken to cost, besides its text.
 _SLICE_BYTES = 32 << 20
 _MOST_EXPANSION = 1000
+_SHORT_TEXT = 32
 
 
 class Budget:
@@ -59,7 +60,9 @@ def columns_for(schema: pa.Schema, table: Table) -> tuple[Column, ...]:
     return columns
 
 
-def unpack(batch: pa.RecordBatch, columns: Sequence[Column], budget: Budget) -> Iterator[pa.RecordBatch]:
+def unpack(
+    batch: pa.RecordBatch, columns: Sequence[Column], budget: Budget, *, encoded: bool = False
+) -> Iterator[pa.RecordBatch]:
     """An untrusted batch as coerced slices."""
     batch.validate()  # That the buffers are as long as they claim, which makes them safe to measure.
     row_bytes = CELL_BYTES * len(columns)
@@ -69,7 +72,7 @@ def unpack(batch: pa.RecordBatch, columns: Sequence[Column], budget: Budget) -> 
         part = batch if batch.num_rows <= step else batch.slice(start, step)
         budget.spend(size := _size(part))
         for piece in _halves(part, size, budget):
-            arrays = list(map(coerce_array, piece.columns, columns))
+            arrays = list(map(coerce_encoded if encoded else coerce_array, piece.columns, columns))
             yield pa.RecordBatch.from_arrays(arrays, [column.slot for column in columns])
 
 
@@ -81,6 +84,22 @@ def _halves(batch: pa.RecordBatch, size: int, budget: Budget) -> Iterator[pa.Rec
         middle = batch.num_rows // 2
         for half in batch[:middle], batch[middle:]:
             yield from _halves(half, _size(half), budget)
+
+
+def plain_size(batch: pa.RecordBatch) -> int:
+    """About the bytes of a valid batch, once its dictionaries are unpacked."""
+    if not any(map(pa.types.is_dictionary, batch.schema.types)):
+        return int(batch.nbytes)
+    return sum(_plain_size(array) for array in batch.columns)
+
+
+def _plain_size(array: pa.Array) -> int:
+    if not isinstance(array, pa.DictionaryArray):
+        return int(array.nbytes)
+    sizes = lengths(array.dictionary)
+    if len(sizes) and sizes.max() <= _SHORT_TEXT:  # It cannot be far out, so spare the look at each row.
+        return len(array) * (4 + int(sizes.mean()))
+    return 4 * len(array) + _text_bytes(array)
 
 
 def _size(batch: pa.RecordBatch) -> int:

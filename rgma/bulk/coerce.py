@@ -19,6 +19,7 @@ from rgma.model.types import NUMBERS, Kind
 from rgma.model.values import Instant
 
 _FEW = 12  # Below this many values, starting a kernel costs more than it saves.
+_SMALL_DICTIONARY = 256 << 10
 _LOSSLESS: dict[frozenset[type], pa.DataType] = {
     frozenset({str}): pa.string(),
     frozenset({bytes}): pa.binary(),
@@ -56,6 +57,21 @@ def coerce_array(array: pa.Array | pa.ChunkedArray, column: Column) -> pa.Array:
         raise PermanentError("invalid_data", f"Column {column.name} cannot be unpacked: {error}.") from None
     fitted = _all_at_once(array, column)
     return _one_by_one(_python_values(array, column), column) if fitted is None else fitted
+
+
+def coerce_encoded(array: pa.Array, column: Column) -> pa.Array:
+    """The same, but text in a small dictionary stays there, so each distinct value is judged once."""
+    if (
+        isinstance(array, pa.DictionaryArray)
+        and array.type.value_type == arrow_type(column.type) == pa.string()
+        and not (array.dictionary.null_count or (column.not_null and array.null_count))
+        and not _fault(array)
+        and array.dictionary.nbytes <= min(_SMALL_DICTIONARY, len(array))
+    ):
+        words = convert(array.dictionary, column.type)
+        if words is not None and words.equals(array.dictionary):
+            return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), words, safe=False)
+    return coerce_array(array, column)
 
 
 def check_type(arrow: pa.DataType, column: Column) -> None:

@@ -1,7 +1,8 @@
 """Files and streams of rows, as batches that fit a table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from rgma.model.table import Table
 
 MAX_BATCH_BYTES = 256 << 20
 
-_READERS = {
+_READERS: dict[Format, tuple[str, Callable[[pa.NativeFile, Table, int], Iterator[pa.RecordBatch]]]] = {
     Format.ARROW: ("Arrow", read_arrow),
     Format.PARQUET: ("Parquet", read_parquet),
     Format.CSV: ("CSV", read_csv),
@@ -25,16 +26,24 @@ _READERS = {
 
 
 def decode(
-    source: pa.NativeFile, format: Format, table: Table, max_batch_bytes: int = MAX_BATCH_BYTES
+    source: pa.NativeFile,
+    format: Format,
+    table: Table,
+    max_batch_bytes: int = MAX_BATCH_BYTES,
+    *,
+    encoded: bool = False,
 ) -> Iterator[pa.RecordBatch]:
     """The rows of a seekable source, in order. No batch is empty; each has the columns given, by slot.
 
     A fault may come to light after some batches have gone, so store none until the last has.
+    With `encoded`, text that came in a small dictionary stays in it.
     """
     if format not in _READERS:
         message = f"Rows cannot be loaded from {format}. Send one of {', '.join(_READERS)}."
         raise PermanentError("unsupported_media_type", message)
     _, read = _READERS[format]
+    if encoded and format is Format.ARROW:
+        read = partial(read_arrow, encoded=True)
     source.seek(0)
     rows = 0
     try:

@@ -13,7 +13,9 @@ from rgma.model.table import Table
 _OPTIONS = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
 
 
-def read_arrow(source: pa.NativeFile, table: Table, limit: int) -> Iterator[pa.RecordBatch]:
+def read_arrow(
+    source: pa.NativeFile, table: Table, limit: int, *, encoded: bool = False
+) -> Iterator[pa.RecordBatch]:
     budget = Budget(source.size(), limit)
     is_file = source.read(len(FILE_MAGIC)) == FILE_MAGIC
     largest = _survey(messages(source, is_file), budget)
@@ -26,7 +28,7 @@ def read_arrow(source: pa.NativeFile, table: Table, limit: int) -> Iterator[pa.R
     reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source, options=_OPTIONS)
     columns = columns_for(reader.schema, table)
     for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-        for piece in unpack(batch, columns, budget):
+        for piece in unpack(batch, columns, budget, encoded=encoded):
             yield piece
             if mapping is not None:
                 mapping.madvise(mmap.MADV_DONTNEED)

@@ -43,7 +43,7 @@ def first_schema(system: Iterable[Table], services: Iterable[Service]) -> Schema
         schema = replace(schema, vdbs={**schema.vdbs, service.name.lower(): Vdb(service.name)})
         for file in sorted(service.sql.iterdir(), key=lambda file: file.name):
             if file.name.endswith(".sql"):
-                schema = _with_file(schema, service.name, file)
+                schema = _with_file(schema, service, file)
     views = {name: replace(view, reads=_named_under(view, schema)) for name, view in schema.views.items()}
     return replace(schema, views=views)
 
@@ -65,14 +65,16 @@ def _definition(text: str, name: Name) -> object:
     return parse_tokens(text)
 
 
-def _with_file(schema: Schema, vdb: str, file: Traversable) -> Schema:
-    name = Name(vdb, file.name.removesuffix(".sql"))
+def _with_file(schema: Schema, service: Service, file: Traversable) -> Schema:
+    name = Name(service.name, file.name.removesuffix(".sql"))
     definition, *grants = _BEFORE_A_GRANT.split(file.read_text("utf-8"))
     made: Table | View
     match create := _definition(definition, name):
         case s.CreateTable():
             id = xxhash.xxh3_128_hexdigest(name.folded.encode())[:24]  # The same at every node.
-            made = replace(define(id, name, create), is_services=True)
+            made = define(id, name, create)
+            labels = tuple(made.column(label).slot for label in service.labelled.get(name.table, ()))
+            made = replace(made, is_services=True, labels=labels)
             schema = replace(schema, tables={**schema.tables, name.folded: made})
         case s.CreateView() | View():
             made = create if isinstance(create, View) else View(name, create.sql, create.columns)

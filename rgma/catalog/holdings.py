@@ -1,7 +1,7 @@
 """Registers what this node holds, before it acknowledges a row."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import reduce
 
 from msgspec.structs import replace
@@ -29,7 +29,7 @@ class Holdings:
     def _current(self, table: str) -> Holding:
         return self._replication.catalog.directory.holdings.get(table, {}).get(self._node.id) or Holding()
 
-    def _stored(self, table: Table) -> Predicate:
+    def stored(self, table: Table) -> Predicate:
         tree = self._current(table.id).stored
         return NEVER if tree is None else from_json(tree, table, by_slot=True)
 
@@ -42,17 +42,26 @@ class Holdings:
     async def widen(self, table: Table, predicate: Predicate) -> None:
         """Make the holding admit these rows too. Writers that wait together share one change."""
         predicate = narrowed(predicate, self._node, table)
-        if self._current(table.id).stored is None or not implies(predicate, self._stored(table)):
+        if self._current(table.id).stored is None or not implies(predicate, self.stored(table)):
             self._wanted.setdefault(table.id, []).append(predicate)
             async with self._lock:
                 wanted = [predicate, *self._wanted.pop(table.id, [])]
-                held = self._stored(table)
+                held = self.stored(table)
                 news = [p for p in dict.fromkeys(wanted) if held is NEVER or not implies(p, held)]
                 if news:
                     stored = to_json(_union([held, *news]), by_slot=True)
                     await self._change(table.id, replace(self._current(table.id), stored=stored))
-        if implies(rows_open_to(self._node, table), self._stored(table)):
+        if implies(rows_open_to(self._node, table), self.stored(table)):
             self._whole.add(table.id)
+
+    async def revise(self, table: Table, revised: Callable[[Predicate], Awaitable[Predicate]]) -> None:
+        """Put another in the holding's place. One that admits anything stays, as writers rely on that."""
+        async with self._lock:
+            if implies(rows_open_to(self._node, table), held := self.stored(table)):
+                self._whole.add(table.id)
+            else:
+                stored = to_json(narrowed(await revised(held), self._node, table), by_slot=True)
+                await self._change(table.id, replace(self._current(table.id), stored=stored))
 
     async def set_on_demand(self, table: str, predicates: Callable[[], list[Predicate]]) -> None:
         async with self._lock:

@@ -95,6 +95,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     run = command("run", "run a command as a job, and record it in monitor.jobs")
     run.add_argument("--gid", metavar="ID", help="its global id (default: the environment's, or a new one)")
+    run.add_argument(
+        "--trace", action="store_true", help="record its MPI and PVM calls in monitor.trace_events"
+    )
     run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     _add_batch_actions(command("batch", "fit Slurm or Grid Engine with hooks, and PVM"))

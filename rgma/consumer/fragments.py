@@ -69,7 +69,7 @@ class Fragments:
         with self.activity.recording(terms.principal, terms.sql) as record:
             snapshots = await self.sources.snapshots(reads, terms, fragment.now)
             for number, (plan, snapshot) in enumerate(zip(plans, snapshots, strict=True)):
-                async with self.queries.execution(fragment.now) as execution:
+                async with self.queries.execution(fragment.now, plan=plan) as execution:
                     rows = await execution.call(execution.start, plan, terms.parameters, [snapshot])
                     if last := await rows.send(partial(_send, caller, number)):
                         batches.append((number, memoryview(last)))

@@ -132,21 +132,27 @@ class Queries:
             ) from None
 
     @asynccontextmanager
-    async def execution(self, now: int | None = None, *, patient: bool = False) -> AsyncIterator[Execution]:
-        """A turn. Never wait for another node during one: that node may be waiting for a turn here."""
+    async def execution(
+        self, now: int | None = None, *, patient: bool = False, plan: Plan | None = None
+    ) -> AsyncIterator[Execution]:
+        """A turn. Never wait for another node during one: that node may be waiting for a turn here.
+
+        If `plan` reads a labelled table, such as a trace, it gives way to the host's jobs.
+        """
         async with self.deadline(None):
             await self._gate.enter(patient=patient)
-            execution = self._begin(now or self._store.clock.now())
+            is_gentle = plan is not None and any(source.table.labels for source in plan.sources)
+            execution = self._begin(now or self._store.clock.now(), is_gentle)
             try:
                 yield execution
             finally:
                 self._end(execution)
 
-    def _begin(self, now: int) -> Execution:
+    def _begin(self, now: int, is_gentle: bool) -> Execution:
         if self._is_closed:
             self._gate.leave()
             raise shutting_down()
-        execution = Execution(self._store.duck.session(), now)
+        execution = Execution((self._store.gentle_duck if is_gentle else self._store.duck).session(), now)
         self._running.add(execution)
         self._watching = self._watching or asyncio.create_task(self._watch())
         return execution
@@ -166,11 +172,11 @@ class Queries:
 
     async def _watch(self) -> None:
         """DuckDB's memory limit misses the values that functions make, so watch the process too."""
-        duck = self._store.duck
         while self._running:
             await asyncio.sleep(_WATCH_SECONDS)
             resident = _resident_bytes()
             for execution in self._running:
+                duck = execution.session.duck
                 start = execution.resident_at_start = execution.resident_at_start or resident
                 if execution.session.stopped:  # An interrupt between two calls is lost.
                     execution.session.stop(execution.session.stopped)

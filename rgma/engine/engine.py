@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from rgma.archiver.archivers import Archivers
+from rgma.bulk.decode import decode
 from rgma.catalog.access import Access
 from rgma.catalog.catalog import Catalog
 from rgma.catalog.declared import first_schema, system_table
@@ -17,6 +18,7 @@ from rgma.catalog.directory import Report, log_id
 from rgma.catalog.holdings import Holdings
 from rgma.catalog.membership import Identity, Membership
 from rgma.catalog.registry import Producer, Registry
+from rgma.catalog.time_line import TimeLine
 from rgma.consumer.activity import Activity
 from rgma.consumer.federation import Federation
 from rgma.consumer.fragments import FRAGMENT, Fragments
@@ -35,6 +37,7 @@ from rgma.engine.defining import Defining
 from rgma.engine.deleting import Deleting
 from rgma.engine.deputy import Deputy
 from rgma.engine.forgetting import Forgetting
+from rgma.engine.labelling import Labelling
 from rgma.engine.limits import Limits, megabytes
 from rgma.engine.outcome import Outcome, Stream
 from rgma.engine.publishing import Publishing, decoding_gate
@@ -90,6 +93,7 @@ class Engine:
             clock,
             partial(log_id, me.id),
             query_memory_mb=limits.query_memory_mb,
+            gentle_memory_mb=limits.trace_query_memory_mb,
             latest_memory_mb=limits.latest_memory_mb,
             held_mb=limits.held_mb,
             disk_reserve_mb=limits.disk_reserve_mb,
@@ -143,6 +147,8 @@ class Engine:
             megabytes(limits.batch_mb),
             self._decoding,
         )
+        self.labelling, self.time_line = Labelling(self.publishing), TimeLine(membership)
+        self.before_reading = sources.before_reading
         self._deleting = Deleting(membership, store, spools, reads, self.publishing, self.archivers)
         self._defining = Defining(membership, registry, store, queries, audit)
         self.forget = Forgetting(federation, clock, audit).forget
@@ -310,6 +316,16 @@ class Engine:
     ) -> Reply:
         return await self._writers.once(
             call, partial(self.publishing.bulk, call, table, body, format, count_keys=count_keys)
+        )
+
+    async def publish_labelled(
+        self, call: Call, name: Name, labels: Sequence[str], body: pa.NativeFile, format: Format
+    ) -> Reply:
+        """For a caller that the table's service has vouched for, in place of its rules."""
+        table = self.catalog.schema.stored_table(name)
+        batches = partial(decode, body, format, max_batch_bytes=self.publishing.max_batch_bytes, encoded=True)
+        return await self._writers.once(
+            call, partial(self.labelling.write, call, table, tuple(labels), batches)
         )
 
     async def answer(self, call: Call, id: str, body: pa.NativeFile, format: Format) -> Reply:

@@ -15,6 +15,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     batch_mb: Amount = 256
     query_seconds: Amount = 600
     query_memory_mb: Annotated[int, msgspec.Meta(ge=32, le=10**9)] = 1024
+    trace_query_memory_mb: Annotated[int, msgspec.Meta(ge=32, le=10**9)] = 1024
     queries: Annotated[int, msgspec.Meta(gt=0, le=1024)] = 16
     subscriptions: Count = 10_000
     caller_queries: Annotated[int, msgspec.Meta(gt=0, le=1024)] = 4

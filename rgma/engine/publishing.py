@@ -129,8 +129,11 @@ class Publishing:
         async with self._decoding:
             admission = self._admission(call, name)
             table = admission.table
+            encoded = not (table.key or admission.complete)
             payloads = await asyncio.to_thread(
-                lambda: self._stage(admission, decode(body, format, table, self.max_batch_bytes))
+                lambda: self._stage(
+                    admission, decode(body, format, table, self.max_batch_bytes, encoded=encoded)
+                )
             )
         counts = {}
         if count_keys and table.key:
@@ -161,7 +164,7 @@ class Publishing:
         else:
             payloads = await asyncio.to_thread(self._stage, admission, [batch])
         self.store.room.claim(table, payloads)
-        await self.holdings.widen(table, held)
+        await self.holdings.widen(table, ALWAYS if table.labels else held)
         await self.append(Call(principal), table, payloads, {})
 
     def _stage(self, admission: Admission, batches: Iterable[pa.RecordBatch]) -> list[Payload]:
@@ -192,7 +195,7 @@ class Publishing:
 
     async def hold(self, table: Table, producer: Producer | None) -> None:
         """Queries skip a node unless its holding admits their rows, so this precedes acknowledgement."""
-        await self.holdings.widen(table, producer.predicate if producer else ALWAYS)
+        await self.holdings.widen(table, producer.predicate if producer and not table.labels else ALWAYS)
         if producer:
             producer.is_held = True
 
@@ -222,10 +225,12 @@ class Publishing:
         payloads: Sequence[Payload],
         reply: Reply,
         producer: Producer | None = None,
+        constants: Row | None = None,
     ) -> "asyncio.Future[None]":
         self.counts[table.id] += sum(map(len, payloads))
         receipt = self.store.recording(call.receipt(reply)) if call.write_id else ()
-        return self.store.append(self.store[table].log, payloads, self._origin(call, producer), receipt)
+        constants = self._origin(call, producer) | (constants or {})
+        return self.store.append(self.store[table].log, payloads, constants, receipt)
 
     def _origin(self, call: Call, producer: Producer | None) -> dict[str, str]:
         principal = call.principal

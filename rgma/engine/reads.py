@@ -156,7 +156,7 @@ class Reads:
                     yield (rows := ready), record
                 else:
                     snapshots = await self._snapshots(outcome, terms, now)
-                    async with self._queries.execution(now) as execution:
+                    async with self._queries.execution(now, plan=outcome.plan_to_run) as execution:
                         rows = await execution.call(
                             execution.start, outcome.plan_to_run, terms.parameters, snapshots
                         )
@@ -249,7 +249,7 @@ class Reads:
         snapshots = await self._snapshots(outcome, terms, now)
         own = [snapshot for snapshot in snapshots if isinstance(snapshot, Snapshot)]
         steps = [*(explaining.local_step(snapshot, name) for snapshot in own), *steps]
-        async with self._queries.execution(now) as execution:
+        async with self._queries.execution(now, plan=outcome.plan_to_run) as execution:
             sql = await execution.call(execution.sql, outcome.plan_to_run, terms.parameters, snapshots)
             started = time.perf_counter()
             operators = await execution.call(execution.session.explain, sql, analyze)

@@ -17,6 +17,7 @@ from rgma.engine.call import Call
 from rgma.engine.engine import Engine
 from rgma.model.caller import NODE, Principal
 from rgma.model.errors import PermanentError, RgmaError, quoted
+from rgma.model.offset import Offset
 from rgma.model.predicate import ALWAYS, OneOf, Predicate
 from rgma.model.service import Caller, Context, Measure, Row, Service
 from rgma.model.storage import disk_errors
@@ -44,7 +45,15 @@ class _Operation:
 
 
 class Services:
-    def __init__(self, engine: Engine, folder: Path, settings: Mapping[str, Mapping[str, Any]]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        folder: Path,
+        settings: Mapping[str, Mapping[str, Any]],
+        host_folder: Path | None,
+    ) -> None:
+        self.host_folder = host_folder
+        self.labellers: dict[str, Callable[[Caller, str], Sequence[str]]] = {}  # By table.
         self.engine, self.folder, self.settings = engine, folder / "services", settings
         self.offered: dict[str, _Operation] = {}  # By SERVICE/NAME.
         self.served: dict[str, _Operation] = {}
@@ -72,6 +81,11 @@ class Services:
         operation = _named(self.offered, name)
         return await operation.run(caller, operation.read(body))
 
+    def labels(self, caller: Caller, table: Name, ticket: str) -> Sequence[str]:
+        if (labeller := self.labellers.get(table.folded)) is None:
+            raise PermanentError("invalid_request", f"{quoted(str(table))} takes no Rgma-Ticket.")
+        return labeller(caller, ticket)
+
     async def _on_call(self, request: tuple[str, bytes], _: network.Caller[None]) -> Any:
         operation = _named(self.served, request[0])
         return await operation.run(operation.read(request[1]))
@@ -91,6 +105,7 @@ class _Context:
         me = self._engine.membership.me
         self.host, self.site, self.url = me.name, me.site, me.url
         self.folder, self.clock = services.folder / name, self._engine.store.clock
+        self.host_folder = services.host_folder
         with disk_errors():
             self.folder.mkdir(parents=True, exist_ok=True)
 
@@ -142,6 +157,30 @@ class _Context:
             stored = self._engine.sensors.as_stored(found, rows)
             batch = pa.record_batch({c.slot: coerce_array(array_of(stored, c), c) for c in found.columns})
             await self._engine.publishing.own(NODE, found, batch, _hosts_of(found, stored))
+
+    async def publish_labelled(
+        self, table: str, labels: Sequence[str], rows: Any, *, charged_to: str
+    ) -> None:
+        def by_slot(rest: Table) -> list[pa.RecordBatch]:
+            return [rows.rename_columns([column.slot for column in rest.writable(rows.schema.names)])]
+
+        call = Call(Principal(charged_to, NODE.address))
+        await self._engine.labelling.write(call, self._stored(table), tuple(labels), by_slot)
+
+    def label(self, table: str, labels: Callable[[Caller, str], Sequence[str]]) -> None:
+        self._services.labellers[Name.parse(table).folded] = labels
+
+    async def hold(self, table: str, label: str) -> None:
+        await self._engine.labelling.hold(self._stored(table), label)
+
+    async def disk_use(self, table: str) -> Mapping[tuple[str, ...], int]:
+        return await self._engine.labelling.disk_use(self._stored(table))
+
+    def before_reading(self, table: str, prepare: Callable[[], Awaitable[None]]) -> None:
+        self._engine.before_reading[self._stored(table).id] = lambda terms: prepare()
+
+    async def time_offset(self) -> Offset:
+        return await self._engine.time_line.offset()
 
     def measure(self, table: str, measure: Measure | None) -> None:
         measures, name = self._engine.sensors.measures, Name.parse(table).folded

@@ -36,7 +36,12 @@ _FRONT_DIED = signal.SIGRTMAX
 _SI_KERNEL = 0x80
 
 
-def run_sheltered(job: Job, observer: Observer | None, then: Callable[[Outcome], None]) -> NoReturn:
+def run_sheltered(
+    job: Job,
+    observer: Observer | None,
+    then: Callable[[Outcome], None],
+    first: Callable[[], None] | None = None,
+) -> NoReturn:
     """Run the job as if this process were its command. Call it before any thread is started."""
     passed_on = {number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, no exit status would be kept.
@@ -58,6 +63,8 @@ def run_sheltered(job: Job, observer: Observer | None, then: Callable[[Outcome],
     if group:  # A group whose leader is outside this pid namespace cannot be joined again.
         os.setpgid(0, 0)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if first:
+        first()
     outcome = job.run(observer, close_fds=False, process_group=group or None)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # To a terminal, the keeper is in the background.
     then(outcome)

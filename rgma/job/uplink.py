@@ -34,7 +34,7 @@ class Uplink:
         backoff, is_repeat = protocol.Backoff(longest=5.0), False
         while not job.over.is_set():
             try:
-                reports = Reports([self._report(job, is_repeat)], waits=True)
+                reports = Reports([self.report(job, is_repeat)], waits=True)
                 reply = self.ask(REPORT_JOBS, reports, HEARTBEAT_SECONDS * 2)
             except RgmaError as error:
                 self._has_reached_node |= isinstance(error, protocol.Disconnected)
@@ -48,7 +48,7 @@ class Uplink:
 
     def finish(self, job: Job, *, is_repeat: bool) -> str | None:
         """Send the last report, or else keep it. Gives the reason if neither can be done."""
-        report = self._report(job, is_repeat)
+        report = self.report(job, is_repeat)
         try:
             self._send(report)
         except RgmaError as error:
@@ -73,12 +73,15 @@ class Uplink:
         return self._opened()[1]
 
     def ask(self, operation: str, request: object, silence: float = _SILENCE_SECONDS) -> Any:
+        body = json.dumps(request, default=vars).encode()
+        return self.send(protocol.operation("monitor", operation, body, silence))
+
+    def send(self, request: protocol.Request) -> Any:
         locator = self._opened()[0]
         transport = self._transport or Transport(locator.by_socket(), patience=0)
-        body = json.dumps(request, default=vars).encode()
         self._transport = transport
         try:
-            reply = transport.send_once(protocol.operation("monitor", operation, body, silence))
+            reply = transport.send_once(request)
         except RgmaError:
             self._transport = None  # A node that restarts has a new socket.
             transport.close()
@@ -103,7 +106,7 @@ class Uplink:
                 time.sleep(backoff.pause_after(error))
                 report = replace(report, is_repeat=True)
 
-    def _report(self, job: Job, is_repeat: bool) -> Report:
+    def report(self, job: Job, is_repeat: bool) -> Report:
         keeper, outcome = proc.process(os.getpid()), job.outcome
         command = os.fsencode(shlex.join(job.command)).decode(errors="replace")
         return Report(

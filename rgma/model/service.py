@@ -6,13 +6,14 @@ Rows are mappings by column name. Their values are as stored, so a TIMESTAMP is 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
+from rgma.model.offset import Offset
 from rgma.model.table import Table
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class Context(Protocol):
     site: str | None
     url: str | None  # None if the node cannot be dialled.
     folder: Path  # For the service's own files.
+    host_folder: Path | None  # Where all the host's users find this node, if it is the host's.
     clock: Clock
 
     def settings(self, type: type[T]) -> T:
@@ -71,6 +73,26 @@ class Context(Protocol):
     async def publish(self, table: str, rows: Sequence[Row]) -> None:
         """Returns once they are on disk. A row that names no host or time gets this node's."""
 
+    async def publish_labelled(
+        self, table: str, labels: Sequence[str], rows: Any, *, charged_to: str
+    ) -> None:
+        """`rows` is a pyarrow.RecordBatch of other columns, in their types. Text may be in dictionaries."""
+
+    def label(self, table: str, labels: Callable[[Caller, str], Sequence[str]]) -> None:
+        """Let any caller send /bulk rows with an `Rgma-Ticket`, for which this gives the labels or raises."""
+
+    async def hold(self, table: str, label: str) -> None:
+        """Have queries for this first label ask this node, before it has any such row."""
+
+    async def disk_use(self, table: str) -> Mapping[tuple[str, ...], int]:
+        """The bytes that this node's rows take, by their labels."""
+
+    def before_reading(self, table: str, prepare: Callable[[], Awaitable[None]]) -> None:
+        """Have each query wait for this before it reads this node's rows."""
+
+    async def time_offset(self) -> Offset:
+        """From this host's clock to that of the catalog's node."""
+
     def measure(self, table: str, measure: Measure | None) -> None:
         """Make this node's rows of a measured table, or stop. Rows that were not wanted do no harm."""
 
@@ -98,3 +120,5 @@ class Service:
     name: str  # Also of the VDB that has its tables.
     sql: Traversable  # A folder with NAME.sql for each table or view: its definition, then any GRANTs.
     run: Callable[[Context], AbstractAsyncContextManager[None]]  # Entered before the node serves anyone.
+    # Tables of very many rows, each with the TEXT columns in which a whole write has one value.
+    labelled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

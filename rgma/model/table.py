@@ -94,6 +94,7 @@ class Table:
     on_demand: bool = False  # Made when it is read, by each node if it has a host, and never stored.
     is_measured: bool = False  # Each host makes its rows when it is read. Only its history is stored.
     is_services: bool = False  # A service declares it.
+    labels: tuple[str, ...] = ()  # Slots, if it is one of a service's labelled tables.
     internal: bool = False  # It holds a roll-up's states, which only the roll-up writes.
 
     @cached_property

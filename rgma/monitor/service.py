@@ -13,6 +13,8 @@ from rgma.monitor.sensors.exporters import exporters_sensor
 from rgma.monitor.sensors.site import SiteSensors
 from rgma.monitor.sensors.station import Station
 from rgma.monitor.settings import MonitorSettings
+from rgma.monitor.traces.register import Labels
+from rgma.monitor.traces.service import Traces
 
 
 @asynccontextmanager
@@ -20,6 +22,7 @@ async def _run(context: Context) -> AsyncIterator[None]:
     settings = context.settings(MonitorSettings)
     station = Station(context, settings)
     jobs = Jobs(context)
+    traces = Traces(context, jobs, settings.trace_job_mb)
     if settings.sensors:
         for sensor in built_in_sensors(
             context.site, lambda process: (job := jobs.job_of(process.pid)) and job[:2]
@@ -33,10 +36,11 @@ async def _run(context: Context) -> AsyncIterator[None]:
         "switch_sensor": switch_action(station),
         "run": listed_action(settings),
         "signal_job": jobs.signal,
+        "trace_job": traces.action,
     }
-    async with jobs.running(watches_host=settings.sensors):
+    async with jobs.running(watches_host=settings.sensors), traces.running():
         await Controls(context, actions).start()
         yield
 
 
-MONITOR = Service("monitor", files("rgma.sql") / "monitor", _run)
+MONITOR = Service("monitor", files("rgma.sql") / "monitor", _run, {"trace_events": Labels._fields})

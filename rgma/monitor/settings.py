@@ -24,3 +24,4 @@ class MonitorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exporters: dict[str, Url] = {}  # By name.
     actions: dict[str, Command] = {}
     action_seconds: Seconds = 600
+    trace_job_mb: Annotated[float, msgspec.Meta(gt=0, le=10**9)] = 10_240

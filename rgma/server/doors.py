@@ -199,7 +199,10 @@ class Doors:
         await self._engine.hear_of(name)
         call = Call(principal, producer=request.headers.get("Rgma-Producer"))
         sequence = request.headers.get("Rgma-Sequence")
-        if not sequence:  # A retry is owed its first reply, even if the table has gone since.
+        labels = None
+        if (ticket := request.headers.get("Rgma-Ticket")) is not None:
+            labels = self._services.labels(_caller_of(request, principal), name, ticket)
+        elif not sequence:  # A retry is owed its first reply, even if the table has gone since.
             self._engine.writable(principal, name)
         digest = digest_for(request) if sequence else None
         async with self.bodies.file(
@@ -207,6 +210,8 @@ class Doors:
         ) as body:
             if sequence and digest:
                 call.write_id = WriteId.parse(sequence, digest.digest())
+            if labels:
+                return json_reply(await self._engine.publish_labelled(call, name, labels, body, format))
             return json_reply(await self._engine.publish(call, name, body, format, count_keys=count_keys))
 
     async def _declare(self, request: web.BaseRequest, principal: Principal, id: str) -> web.StreamResponse:
@@ -246,8 +251,7 @@ class Doors:
 
     async def _service(self, request: web.BaseRequest, principal: Principal, name: str) -> web.StreamResponse:
         body = await self.bodies.text(request, self._statement_bytes, "limits.statement_mb")
-        caller = Caller(principal, unix.peer_of(request.get_extra_info("socket")))
-        return json_reply(await self._services.answer(caller, name, body))
+        return json_reply(await self._services.answer(_caller_of(request, principal), name, body))
 
     async def _caller(self, request: web.BaseRequest, principal: Principal, _: str) -> web.StreamResponse:
         groups = list(map(str, principal.attributes))
@@ -285,6 +289,10 @@ def _wrong_method(request: web.BaseRequest, first: str, allowed: Collection[str]
     )
     reply.headers["Allow"] = ", ".join(allowed)
     return reply
+
+
+def _caller_of(request: web.BaseRequest, principal: Principal) -> Caller:
+    return Caller(principal, unix.peer_of(request.get_extra_info("socket")))
 
 
 def _described(producer: Producer) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from yarl import URL
 
 from rgma.catalog import directory
 from rgma.catalog.membership import Identity
-from rgma.client.local import announce, new_own_socket, owner_token_path
+from rgma.client.local import announce, host_dir, new_own_socket, owner_token_path
 from rgma.client.tls import Tls
 from rgma.engine.engine import Engine
 from rgma.engine.services import Services
@@ -114,7 +114,8 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 "corrupt", f"Cannot open {folder}: {error}. Restore it from a backup."
             ) from None
         about = {"status": "ok", "name": settings.name, "site": settings.site}
-        services = Services(engine, folder, settings.services)
+        host_folder = host_dir() if host_dir() / "node.sock" in sockets else None
+        services = Services(engine, folder, settings.services, host_folder)
         doors, recovered = Doors(engine, sign_in, about, servlets, services), asyncio.Event()
 
         async def peers_first(request: web.BaseRequest) -> web.StreamResponse:

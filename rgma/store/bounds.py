@@ -29,6 +29,8 @@ def all_match(part: Part, predicate: Predicate) -> bool:
 def _bounds(segment: Segment, column: Column) -> Predicate:
     """Only of text and integers: a float's statistics leave out NaN."""
     kind, stored = column.type.kind, segment.entry.columns.get(column.slot)
+    if kind in TEXTS and not stored and isinstance(value := segment.entry.constants.get(column.slot), str):
+        return Compare(column, "=", value)
     if not stored or not (kind in TEXTS or kind in INTEGER_BITS):
         return ALWAYS
     segment.verify()

@@ -20,13 +20,15 @@ _QUOTED_SQL = re.compile(r"\s*\nLINE \d+:.*", re.DOTALL)
 
 
 class Duck:
-    def __init__(self, readable: Path, scratch: Path, memory_mb: int) -> None:
-        self.memory_mb = memory_mb
+    def __init__(
+        self, readable: Path, scratch: Path, memory_mb: int, setting: str = "query_memory_mb"
+    ) -> None:
+        self.memory_mb, self._setting = memory_mb, setting
         self._folders = [f"{readable}/", f"{scratch}/"]
         self._database = duckdb.connect(
             config={
                 "memory_limit": f"{memory_mb}MiB",
-                "temp_directory": str(scratch / "queries"),
+                "temp_directory": str(scratch / setting.removesuffix("_memory_mb")),
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
@@ -48,7 +50,10 @@ class Duck:
         self._database.close()
 
     def session(self) -> "Session":
-        return Session(self, self._database.cursor())
+        return Session(self)
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        return self._database.cursor()
 
     def translate(self, error: Exception) -> RgmaError:
         """DuckDB's message, less the generated SQL and the node's paths."""
@@ -64,7 +69,7 @@ class Duck:
     def out_of_memory(self) -> RgmaError:
         return PermanentError(
             "out_of_memory",
-            f"The query needs more than the {self.memory_mb} MB that limits.query_memory_mb allows. "
+            f"The query needs more than the {self.memory_mb} MB that limits.{self._setting} allows. "
             "Narrow it, or raise that limit.",
         )
 
@@ -72,9 +77,9 @@ class Duck:
 class Session:
     """One query's connection. Any thread may stop it."""
 
-    def __init__(self, duck: Duck, cursor: duckdb.DuckDBPyConnection) -> None:
-        self._duck = duck
-        self._cursor = cursor
+    def __init__(self, duck: Duck) -> None:
+        self.duck = duck
+        self._cursor = duck.cursor()
         self._segments: list[Segment] = []
         self.stopped: RgmaError | None = None
 
@@ -146,7 +151,7 @@ class Session:
         except (duckdb.Error, pa.ArrowException, OSError, MemoryError) as error:
             for segment in self._segments:
                 segment.verify(again=segment.entry.file in str(error))
-            raise self.stopped or self._duck.translate(error) from None
+            raise self.stopped or self.duck.translate(error) from None
 
 
 def _for_arrow(value: str, type: str) -> str:

@@ -11,6 +11,9 @@ from rgma.store.segment import Role, Segment
 _MOST_ROWS = 3_500_000
 _MOST_BYTES = 224 << 20
 _PILE = 16
+FULL_ROWS = _MOST_ROWS // 2
+# A labelled table's rows come so fast, and beside a running job, that most should be written only once.
+FULL_LABELLED_ROWS = 100_000
 
 
 class Urgency(Enum):
@@ -25,12 +28,15 @@ def flushes(parts: Sequence[Part], history: int | None) -> list[list[Part]]:
     return [group for run in runs for group in _groups(run, history)]
 
 
-def merges(parts: Sequence[Part], history: int | None, urgency: Urgency) -> list[list[Part]]:
+def merges(
+    parts: Sequence[Part], history: int | None, urgency: Urgency, full_rows: int = FULL_ROWS
+) -> list[list[Part]]:
+    """A merged segment of over `full_rows` is left alone."""
     parts = list(parts)
     while urgency is not Urgency.ALL and parts and isinstance(parts[-1], Tail):
         parts.pop()
     chosen = []
-    for group in _groups(parts, history):
+    for group in _groups(parts, history, full_rows):
         may_grow = group[-1] is parts[-1]
         if may_grow and urgency is not Urgency.ALL:
             # Rewrite a row only when its segment grows by half, so that the total work is n log n.
@@ -47,7 +53,7 @@ def _is_merged(part: Part) -> bool:
     return isinstance(part, Segment) and part.entry.role is Role.MERGED
 
 
-def _groups(parts: Sequence[Part], history: int | None) -> Iterator[list[Part]]:
+def _groups(parts: Sequence[Part], history: int | None, full_rows: int = FULL_ROWS) -> Iterator[list[Part]]:
     """Neighbours that fit one segment. It expires whole, so it spans a fraction of the retention period."""
     group: list[Part] = []
     rows = size = 0
@@ -56,8 +62,8 @@ def _groups(parts: Sequence[Part], history: int | None) -> Iterator[list[Part]]:
         if group and (
             rows > _MOST_ROWS
             or size > _MOST_BYTES
-            or _is_full(group[-1])
-            or _is_full(part)
+            or _is_full(group[-1], full_rows)
+            or _is_full(part, full_rows)
             or (history and part.extent.last_arrival - group[0].extent.first_arrival > history // 8)
         ):
             yield group
@@ -67,5 +73,5 @@ def _groups(parts: Sequence[Part], history: int | None) -> Iterator[list[Part]]:
         yield group
 
 
-def _is_full(part: Part) -> bool:
-    return _is_merged(part) and (2 * len(part) > _MOST_ROWS or 2 * part.nbytes > _MOST_BYTES)
+def _is_full(part: Part, full_rows: int) -> bool:
+    return _is_merged(part) and (len(part) > full_rows or 2 * part.nbytes > _MOST_BYTES)

@@ -5,11 +5,13 @@ from contextlib import ExitStack
 
 import pyarrow as pa
 
+from rgma.bulk.budget import plain_size
 from rgma.model.table import Table
 from rgma.store.cache import WINDOW_BYTES, WindowCache
 from rgma.store.chunk import Chunk
 from rgma.store.commit import Payload
 from rgma.store.log import Log
+from rgma.store.merging import FULL_LABELLED_ROWS
 from rgma.store.segment import Role
 from rgma.store.writer import write_segment
 
@@ -23,17 +25,26 @@ def stage(log: Log, table: Table, batches: Iterable[pa.RecordBatch], cache: Wind
     total = 0
     with ExitStack() as on_failure:
         for batch in _regrouped(batches):
-            total += batch.nbytes
+            total += plain_size(batch)
             if total <= _JOURNAL_BYTES:
-                payloads.append(batch)
+                payloads.append(_plain(batch))
                 continue
-            segment = write_segment(log.folder, table, Role.FRESH, [Chunk(batch, {})])
+            role = Role.MERGED if table.labels and len(batch) > FULL_LABELLED_ROWS else Role.FRESH
+            segment = write_segment(log.folder, table, role, [Chunk(batch, {})])
             on_failure.callback(segment.discard)
             payloads.append(segment)
             if log.watchers:
-                cache.remember(segment, batch)
+                cache.remember(segment, _plain(batch))
         on_failure.pop_all()
     return payloads
+
+
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Only a file keeps a writer's dictionaries."""
+    if not any(map(pa.types.is_dictionary, batch.schema.types)):
+        return batch
+    arrays = [a.dictionary_decode() if isinstance(a, pa.DictionaryArray) else a for a in batch.columns]
+    return pa.RecordBatch.from_arrays(arrays, batch.schema.names)
 
 
 def _regrouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -41,7 +52,7 @@ def _regrouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     held: list[pa.RecordBatch] = []
     rows = size = 0
     for batch in batches:
-        row_bytes = batch.nbytes // max(len(batch), 1) + 1
+        row_bytes = plain_size(batch) // max(len(batch), 1) + 1
         most_rows = max(1, min(_SEGMENT_ROWS, WINDOW_BYTES // row_bytes))
         for start in range(0, len(batch), most_rows):
             piece = batch.slice(start, most_rows)

@@ -16,6 +16,7 @@ from rgma.store import journal
 from rgma.store.cache import WINDOW_BYTES, WindowCache
 from rgma.store.commit import Committer, Payload, Row, Write
 from rgma.store.duck import Duck
+from rgma.store.gentle import GentleDuck
 from rgma.store.journal import Change, Journal, LogRecord, Receipt
 from rgma.store.latest import LatestView
 from rgma.store.log import Log
@@ -36,6 +37,7 @@ class Store:
         log_id: Callable[[str], str],
         *,
         query_memory_mb: int,
+        gentle_memory_mb: int,
         latest_memory_mb: float,
         held_mb: float,
         disk_reserve_mb: float,
@@ -56,6 +58,7 @@ class Store:
         sync_folder(folder)
         self.clock = clock
         self.duck = Duck(self._segments, self.scratch, query_memory_mb)
+        self.gentle_duck = GentleDuck(self._segments, self.scratch, gentle_memory_mb)
         self.cache = WindowCache(2 * WINDOW_BYTES)
         self.tables: dict[str, StoredTable] = {}
         self.room = Room(folder, self.tables, reserve_mb=disk_reserve_mb, most_mb=disk_mb)
@@ -104,6 +107,7 @@ class Store:
         await self.upkeep.stop()
         self.journal.close()
         self.duck.close()
+        self.gentle_duck.close()
 
     def _adopt(self, record: LogRecord, table: Table, tails: Sequence[Part]) -> StoredTable:
         folder = self._segments / record.id

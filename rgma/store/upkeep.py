@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from rgma.model.clock import DAY, MINUTE, SECOND, Clock
 from rgma.model.errors import RgmaError
+from rgma.model.table import Table
 from rgma.store import journal, merging
 from rgma.store.cache import WindowCache
 from rgma.store.journal import Journal
@@ -33,6 +34,11 @@ _FLUSH_AGE = 60 * MINUTE
 _FOLLOW_ROWS = 65_536
 
 logger = logging.getLogger(__name__)
+
+
+def _merges(parts: Sequence[Part], table: Table, urgency: Urgency) -> list[list[Part]]:
+    full_rows = merging.FULL_LABELLED_ROWS if table.labels else merging.FULL_ROWS
+    return merging.merges(parts, table.history, urgency, full_rows)
 
 
 class Upkeep:
@@ -88,7 +94,7 @@ class Upkeep:
             if view and self._is_spill_merge_due([len(file) for file in view.state.spilled], urgency):
                 async with self._background_merge:
                     await table.merge_spilled()
-            if merging.merges(log.parts, log.table.history, urgency):
+            if _merges(log.parts, log.table, urgency):
                 await self._merge(table, urgency)
 
     def _needs_tending(self, table: StoredTable, urgency: Urgency) -> bool:
@@ -97,7 +103,7 @@ class Upkeep:
             table.has_old_parts
             or self._is_flush_due(log.parts)
             or (view and (self._is_save_due(table, urgency) or len(view.state.spilled) > 1))
-            or merging.merges(log.parts, log.table.history, urgency)
+            or _merges(log.parts, log.table, urgency)
         )
 
     async def _merge(self, table: StoredTable, urgency: Urgency) -> None:
@@ -106,7 +112,7 @@ class Upkeep:
                 if not self._stopping.is_set():
                     await table.merge(group)
 
-        groups = merging.merges(table.log.seal(), table.log.table.history, urgency)
+        groups = _merges(table.log.seal(), table.log.table, urgency)
         if table.latest:  # It reads small parts more cheaply than the merged one.
             await table.latest.current()
         if urgency is Urgency.ALL:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rgma.bulk.budget import plain_size
 from rgma.model.hidden import HIDDEN
 from rgma.model.storage import disk_errors, sync_folder
 from rgma.model.table import Table
@@ -19,7 +20,7 @@ from rgma.store.segment import Entry, Extent, FileColumn, Role, Segment, checksu
 from rgma.store.versions import stamps
 
 _GROUP_ROWS, _GROUP_BYTES = 65_536, 6 << 20
-_ROWS_WORTH_A_TRIAL = 4096
+_ROWS_WORTH_A_TRIAL, _TRIAL_ROWS = 4096, 65_536
 _DICTIONARY = "dictionary"
 
 
@@ -60,7 +61,7 @@ def write_segment(
                 for chunk in chain([first], chunks):
                     batch = chunk.batch.select(list(names)).rename_columns(names)
                     writer.write_batch(batch, row_group_size=4 * _GROUP_ROWS)
-                    rows, decoded = rows + len(batch), decoded + batch.nbytes
+                    rows, decoded = rows + len(batch), decoded + plain_size(batch)
                     newest = max(newest, _newest_stamp(chunk, table))
             with path.open("rb") as file:
                 os.fsync(file.fileno())
@@ -91,14 +92,20 @@ def _quick(sample: pa.RecordBatch, stamp: str | None) -> dict[str, Any]:
     """A writer waits for this file, and a merge soon replaces it."""
     return {
         "compression": "none",
-        "use_dictionary": [field.name for field in sample.schema if pa.types.is_string(field.type)],
+        "use_dictionary": [
+            field.name
+            for field in sample.schema
+            if pa.types.is_string(field.type) or pa.types.is_dictionary(field.type)
+        ],
         "write_statistics": [stamp] if stamp else False,
         "write_batch_size": 16_384,
     }
 
 
 def _small(sample: pa.RecordBatch) -> dict[str, Any]:
-    return _encoded({name: _best_encoding(sample.select([name])) for name in sample.schema.names})
+    return _encoded(
+        {name: _best_encoding(sample.select([name])[:_TRIAL_ROWS]) for name in sample.schema.names}
+    )
 
 
 def _encoded(encodings: Mapping[str, str]) -> dict[str, Any]:

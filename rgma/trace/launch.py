@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from rgma.model.errors import PermanentError
 from rgma.trace import library, mpi
 
+HOST_SOCKET = "trace.sock"  # In the folder of the host's node. native/process.c has the name too.
+
 
 def traced_environment(
     address: str,

@@ -34,6 +34,7 @@ class Process:
         self.pid, self.uid = pid, uid
         self.mode = Mode.ON
         self.has_ended = False
+        self.read_to = 0.0  # All that it wrote before this, by the monotonic clock, has been handed out.
 
     def __repr__(self) -> str:
         return f"Process(pid={self.pid}, uid={self.uid})"
@@ -59,6 +60,7 @@ class Tracee:
         self._mode = Mode.ON
         self._is_wanted = False  # What it wrote before it could be told to stay off is not.
         self._clock_offset = 0
+        self._drained_to = 0.0
         self._life: psutil.Process | None = None
         with suppress(psutil.Error):
             self._life = psutil.Process(process.pid) if process.pid else None
@@ -89,6 +91,7 @@ class Tracee:
     def drain(self, clock_offset: int) -> Iterator[int]:
         """Turn all that it has written so far into rows. Pauses after each step, giving its rows' bytes."""
         self._clock_offset = clock_offset
+        began = time.monotonic()
         ending = self._ending()  # First, so that the rings are read after its last event.
         if (mode := self.process.mode) is Mode.OFF:
             self._page[ProcessWord.ON] = 0
@@ -103,6 +106,7 @@ class Tracee:
         self._switch(mode)
         if ending:
             self.end(ending)
+        self._drained_to = began
 
     def end(self, how: str) -> None:
         self._rows += self._summary.take()
@@ -116,6 +120,7 @@ class Tracee:
 
     def take_rows(self) -> pa.Table | None:
         rows, self._rows = self._rows, []
+        self.process.read_to = self._drained_to
         if not rows:
             return None
         table = pa.Table.from_batches(rows, events.SCHEMA).unify_dictionaries()

@@ -109,6 +109,10 @@ class Reader:
     def processes(self) -> list[Process]:
         return [tracee.process for tracee in list(self._tracees)]
 
+    @property
+    def is_done(self) -> bool:
+        return self._is_done and not self._ready
+
     def read(self, timeout: float = _IDLE_SECONDS) -> list[Batch]:
         """Wait for batches, at most one a process. There are none if the time runs out."""
         self._gather(timeout)

@@ -15,8 +15,8 @@ from rgma.monitor.jobs.ledger import Ledger
 from rgma.monitor.jobs.runs import WRAPPERS, Kind, Part, Run
 from rgma.monitor.jobs.wrapped import Wrapped
 
-_RUNNING = (
-    "SELECT DISTINCT owner, RgmaOriginalServer AS node FROM monitor.jobs WHERE gid = ? AND state = 'running'"
+RUNNING = (
+    "SELECT DISTINCT owner, RgmaOriginalServer AS node FROM monitor.jobs WHERE gid = $1 AND state = 'running'"
 )
 
 
@@ -49,20 +49,22 @@ def signal_action(context: Context, ledger: Ledger, wrapped: Wrapped) -> Action:
 def runs_of(ledger: Ledger, control: Control, owner: str | None = None) -> list[Run]:
     """The living runs here of the job that a control targets. Raises if its caller has none."""
     runs = [run for run in ledger.living.values() if run.key.gid == control.target]
-    chosen = _chosen_owner(control, owner, {run.key.owner for run in runs})
+    chosen = chosen_owner(control, owner, {run.key.owner for run in runs})
     return [run for run in runs if run.key.owner == chosen]
 
 
-async def nodes_of(context: Context, control: Control, owner: str | None = None) -> list[str]:
+async def nodes_of(
+    context: Context, control: Control, owner: str | None = None, sql: str = RUNNING
+) -> list[str]:
     try:
-        rows = await context.query(_RUNNING, [control.target])
+        rows = await context.query(sql, [control.target])
     except PermanentError:  # A worker may read only its own.
-        rows = await context.query(_RUNNING, [control.target], here=True)
-    chosen = _chosen_owner(control, owner, {row["owner"] for row in rows})
+        rows = await context.query(sql, [control.target], here=True)
+    chosen = chosen_owner(control, owner, {row["owner"] for row in rows})
     return [row["node"] for row in rows if row["owner"] == chosen]
 
 
-def _chosen_owner(control: Control, named: str | None, owners: set[str]) -> str:
+def chosen_owner(control: Control, named: str | None, owners: set[str]) -> str:
     """Another's job is as good as absent, so that its id is not given away."""
     allowed = sorted(o for o in owners if named in (None, o) and (control.by_admin or o == control.caller))
     if not allowed:

@@ -30,9 +30,9 @@ class Jobs:
         self.ledger = Ledger(context)
         self._context = context
         self._batched = Batched(context, self.ledger)
-        self._wrapped = Wrapped(context, self.ledger, self._batched)
+        self.wrapped = Wrapped(context, self.ledger, self._batched)
         self._watcher = Watcher(context, self.ledger)
-        self.signal = signal_action(context, self.ledger, self._wrapped)
+        self.signal = signal_action(context, self.ledger, self.wrapped)
 
     def job_of(self, pid: int) -> Attribution | None:
         """Any thread may call this."""
@@ -42,13 +42,13 @@ class Jobs:
     async def running(self, *, watches_host: bool) -> AsyncIterator[None]:
         """Unless it `watches_host`, the node knows only of the jobs that report to it."""
         await self.ledger.recover()
-        self._context.offer(REPORT_JOBS, Reports, self._wrapped.take)
+        self._context.offer(REPORT_JOBS, Reports, self.wrapped.take)
         self._context.offer(NOTE_BATCH_JOB, Note, self._batched.note)
         self._context.spawn(self._keep_watching(watches_host))
         try:
             yield
         finally:
-            self._wrapped.close()
+            self.wrapped.close()
 
     async def _keep_watching(self, watches_host: bool) -> None:
         complaint = None
@@ -73,6 +73,6 @@ class Jobs:
         if await asyncio.to_thread(backlog.is_waiting):  # A home folder may hang.
             with backlog.taken() as reports:
                 if reports:
-                    await self._wrapped.take(
+                    await self.wrapped.take(
                         Caller(NODE, Process(os.getpid(), os.geteuid())), Reports(reports)
                     )

@@ -39,6 +39,12 @@ class Wrapped:
             self.wake(part)
 
     async def take(self, caller: Caller, request: Reports) -> dict[str, object]:
+        part = await self.record(caller, *request.reports)
+        signals = await self._next_signals(part) if request.waits and part.ended is None else []
+        return {"signals": signals, "running": part.ended is None}
+
+    async def record(self, caller: Caller, *reports: Report) -> Part:
+        """Gives the first one's part."""
         if self._is_closed:
             raise TemporaryError("unavailable", "The node is stopping.")
         if not caller.principal.has_scope(Action.INSERT):
@@ -48,10 +54,9 @@ class Wrapped:
         is_own_user = caller.principal.name in ("owner", NODE.name)
         owner = account.owner if account and is_own_user else caller.principal.name
         reporter = _Reporter(caller.process, owner, account.user_name if account else None)
-        part, *_ = [await self._take(reporter, report) for report in request.reports]
+        first, *_ = [await self._take(reporter, report) for report in reports]
         await self._ledger.save()
-        signals = await self._next_signals(part) if request.waits and part.ended is None else []
-        return {"signals": signals, "running": part.ended is None}
+        return first
 
     def is_listening(self, part: Part) -> bool:
         return part in self._waiting
@@ -79,6 +84,9 @@ class Wrapped:
         run, part = self._ledger.find(names) or await self._begin(caller, report, host)
         if part.kind not in WRAPPERS or (part.ended is not None and not part.lost):
             return part
+        if part.pid is None and report.pid:  # A traced job reports before it starts.
+            part.pid, part.pid_started = report.pid, _microseconds(report.pid_started)
+            self._ledger.changed(run, part)
         was_lost, part.lost, part.heard = part.lost, False, self._context.clock.now()
         part.observe(Usage(report.cpu_seconds, report.memory, report.processes))
         run.peak_memory = max(run.peak_memory, report.peak_memory)

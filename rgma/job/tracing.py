@@ -1,0 +1,93 @@
+"""A wrapper's side of `rgma run --trace`. The host's node reads the events if it can, else the wrapper."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from rgma.client import local
+from rgma.job import batch
+from rgma.job.reporter import Reporter
+from rgma.job.uplink import Uplink
+from rgma.job.wrapper import Job
+from rgma.model.errors import PermanentError, RgmaError
+from rgma.trace.launch import HOST_SOCKET, traced_environment
+
+if TYPE_CHECKING:
+    from rgma.job.forwarding import Forwarder
+
+EVENTS = "monitor.trace_events"
+BEGIN_TRACE, FOLLOW_TRACE, FLUSH_TRACES, TELL_TIME = (
+    "begin_trace",
+    "follow_trace",
+    "flush_traces",
+    "tell_time",
+)
+FLUSH_SECONDS = 10.0
+LONGEST_REASON = 1024
+
+
+@dataclass(frozen=True)
+class Progress:
+    """From a wrapper that reads its job's events itself. The node keeps it until the mode changes."""
+
+    ticket: str
+    switches: int | None  # As in the node's last reply. None asks for an answer at once.
+    unstored: int
+    offset: int
+    error: int | None
+    shed: tuple[str, str] | None = None  # A mode that it has dropped to, and why.
+
+    def __post_init__(self) -> None:
+        numbers = (self.unstored, self.offset, self.error or 0)
+        mode, reason = self.shed or ("off", "")
+        if (
+            max(map(abs, numbers)) >= 2**62
+            or mode not in ("summaries", "off")
+            or len(reason) > LONGEST_REASON
+        ):
+            raise PermanentError("invalid_request", "This report of a trace has an impossible value.")
+
+
+class Tracing:
+    """Observes one job in place of its reporter. Call `begin` in the process that runs it, just before."""
+
+    def __init__(self, job: Job, reporter: Reporter) -> None:
+        self.failure: str | None = None  # Why some of the events are not stored.
+        self._job, self._reporter = job, reporter
+        self._uplink = Uplink()
+        self._address = f"@rgma-trace-{job.id}"
+        self._forwarder: Forwarder | None = None
+        job.environment = traced_environment(
+            f"{self._address}:{local.host_dir() / HOST_SOCKET}",
+            job.command,
+            job.environment | {batch.GID: job.gid},
+            forward=[batch.GID],
+        )
+
+    def begin(self) -> None:
+        reply = None
+        with suppress(RgmaError):  # The node may come later.
+            reply = self._register()
+        if not (reply and reply["reads"]):
+            from rgma.job.forwarding import Forwarder
+
+            self._forwarder = Forwarder(self._address, self._uplink, self._register, reply)
+
+    def started(self, job: Job) -> None:
+        self._reporter.started(job)
+
+    def ended(self, job: Job) -> None:
+        """The events go first, so that whoever sees the job's end can read them all."""
+        if self._forwarder:
+            self.failure = self._forwarder.close()
+        else:
+            try:
+                self._uplink.ask(FLUSH_TRACES, {}, 2 * FLUSH_SECONDS)
+            except RgmaError as error:
+                self.failure = f"Its last events may not be stored. {error}"
+        self._reporter.ended(job)
+
+    def _register(self) -> Any:
+        """To the node, a job runs until its events are stored."""
+        report = self._uplink.report(self._job, is_repeat=self._job.process is not None)
+        return self._uplink.ask(BEGIN_TRACE, replace(report, ended=None, status=None))

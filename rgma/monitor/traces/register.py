@@ -1,0 +1,130 @@
+"""The jobs that are being traced at this node, their disk budgets, and their rows in trace_hosts."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from rgma.job.tracing import EVENTS
+from rgma.model.offset import Offset
+from rgma.model.service import Context, Row
+from rgma.monitor.jobs.ledger import Ledger
+from rgma.monitor.jobs.runs import Key, Run
+from rgma.trace.collector import Trace
+from rgma.trace.reader import Mode
+
+HOSTS = "monitor.trace_hosts"
+
+_LINGER_SECONDS = 60  # With no run here to tell of the job's end, its next process may yet come.
+
+
+class Labels(NamedTuple):
+    gid: str
+    owner: str
+    host: str
+
+
+class HostTrace(Trace):
+    def __init__(self, labels: Labels) -> None:
+        super().__init__()
+        self.labels = labels
+        self.run: Run | None = None
+        self.seen = time.monotonic()
+        self.offset: Offset | None = None  # A wrapper's, if the events come through one.
+        self.unstored_there: dict[str, int] = {}  # At wrappers, by ticket.
+        self.disk_bytes = 0
+        self.saved: Row | None = None
+        self.news = asyncio.Event()
+
+    def row(self, offset: Offset, *, is_live: bool) -> Row:
+        ns, error = self.offset or offset
+        saved = self.saved or {}
+        if saved.get("clock_offset") == ns and saved["clock_error"] is not None:
+            error = saved["clock_error"]  # It differs at each measurement, which is not worth a row.
+        return self.labels._asdict() | {
+            "is_live": is_live,
+            "mode": self.mode.value,
+            "reason": self.reason,
+            "clock_offset": ns,
+            "clock_error": error,
+            "unstored": min(self.unstored + sum(self.unstored_there.values()), 2**62),
+        }
+
+
+class Register:
+    def __init__(self, context: Context, ledger: Ledger, budget_mb: float) -> None:
+        self.traces: dict[Labels, HostTrace] = {}
+        self.has_news = asyncio.Event()
+        self._context, self._ledger, self._budget_mb = context, ledger, budget_mb
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
+        self._saving = asyncio.Lock()
+
+    def trace(self, labels: Labels, run: Run | None = None) -> HostTrace:
+        """Any thread may call this."""
+        with self._lock:
+            if (trace := self.traces.get(labels)) is None:
+                trace = self.traces[labels] = HostTrace(labels)
+                self._loop.call_soon_threadsafe(self.has_news.set)
+            if run and trace.run and not trace.run.living and run.id != trace.run.id:
+                trace.switch(Mode.ON, None)
+            trace.run, trace.seen = run or trace.run, time.monotonic()
+            return trace
+
+    def switch(self, trace: HostTrace, mode: Mode, reason: str) -> None:
+        trace.switch(mode, reason)
+        trace.news.set()
+        self.has_news.set()
+
+    def shortfall(self, trace: HostTrace) -> str | None:
+        if trace.disk_bytes < self._budget_mb * 2**20:
+            return None
+        return f"It has spent the {self._budget_mb:g} MB that trace_job_mb allows a job on this host."
+
+    async def recover(self) -> None:
+        """So that a job that was switched off stays off over a restart."""
+        if self._context.has_rows(HOSTS):
+            for row in await self._context.query(f"FROM {HOSTS} WHERE is_live", here=True):
+                trace = self.trace(Labels(*(row[name] for name in Labels._fields)))
+                trace.switch(Mode(row["mode"]), row["reason"])
+                trace.unstored, trace.saved = row["unstored"], row
+
+    async def check_budgets(self) -> None:
+        used = await self._context.disk_use(EVENTS)
+        for trace in list(self.traces.values()):
+            trace.disk_bytes = used.get(trace.labels, 0)
+            if reason := self.shortfall(trace):
+                if trace.mode is Mode.ON:
+                    self.switch(trace, Mode.SUMMARIES, reason)
+                elif trace.mode is Mode.SUMMARIES and trace.disk_bytes > (2 * self._budget_mb + 256) * 2**20:
+                    self.switch(trace, Mode.OFF, reason)
+
+    async def save(self, busy: Collection[Trace], offset: Offset) -> None:
+        """`busy` are those that the node's reader still has work for."""
+        async with self._saving:
+            began = time.monotonic()
+            rows = {
+                trace: trace.row(offset, is_live=self._is_live(trace, trace in busy))
+                for trace in list(self.traces.values())
+            }
+            for trace in rows:
+                if trace.saved is None:
+                    await self._announce(trace)
+            await self._context.publish(HOSTS, [row for trace, row in rows.items() if row != trace.saved])
+            with self._lock:
+                for trace, row in rows.items():
+                    trace.saved = row
+                    if not row["is_live"] and trace.seen < began:
+                        del self.traces[trace.labels]
+
+    async def _announce(self, trace: HostTrace) -> None:
+        await self._context.hold(EVENTS, trace.labels.gid)
+        if trace.run is None:  # A rank that came by ssh has no wrapper to tell where it runs.
+            await self._ledger.place(Key(*trace.labels, verified=False))
+
+    def _is_live(self, trace: HostTrace, is_busy: bool) -> bool:
+        if is_busy:
+            trace.seen = time.monotonic()
+            return True
+        return bool(trace.run.living) if trace.run else time.monotonic() - trace.seen < _LINGER_SECONDS

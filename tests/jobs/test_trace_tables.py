@@ -1,0 +1,218 @@
+"""Traced jobs' events reach monitor.trace_events, through the host's node or through their wrapper."""
+
+import json
+import os
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from harness import NodeProcess, frozen
+from monitoring import signed_in
+from observing import eventually, refusal
+from tracing import build, library_flags
+
+from rgma.model.caller import local_name
+
+ME = local_name(os.geteuid())
+EXITS = "SELECT count(*) FROM monitor.trace_events WHERE gid = ? AND kind = 'exit' AND count IS NULL"
+MODES = "SELECT name FROM monitor.trace_events WHERE gid = ? AND kind = 'mode' ORDER BY time"
+STATE = "SELECT mode, reason FROM monitor.trace_hosts WHERE gid = ?"
+
+
+@pytest.fixture(scope="module")
+def rounds(public):
+    return str(build("rounds.c", public / "rounds", *library_flags()))
+
+
+@pytest.fixture(scope="module")
+def far(tmp_path_factory):
+    """It is not the host's node, so wrappers forward to it."""
+    config = "[services.monitor]\ntrace_job_mb = 2"
+    with NodeProcess(tmp_path_factory.mktemp("far") / "data", config=config) as node:
+        yield node
+
+
+@pytest.fixture(params=["node", "wrapper"])
+def way(request, host):
+    """A node, the settings that lead a job to it, and the job's owner."""
+    if request.param == "node":
+        return host, {}, ME
+    node = request.getfixturevalue("far")
+    return node, settings(signed_in(node, "carol")), "carol"
+
+
+def settings(caller):
+    return {"RGMA_URL": caller.url, "RGMA_TOKEN": caller.token}
+
+
+def start(user, gid, program, environment=None):
+    job = user.start("rgma", "run", "--gid", gid, "--trace", "--", program, environment=environment)
+    work(job, 1)
+    return job
+
+
+def work(job, rounds):
+    print(rounds, file=job.stdin, flush=True)
+    return float(job.stdout.readline() or pytest.fail(job.stderr.read()))
+
+
+def finish(job):
+    assert (job.communicate(timeout=60), job.returncode) == (("", ""), 0)
+
+
+def control(caller, node, gid, value):
+    id = os.urandom(4).hex()
+    insert = (
+        "INSERT INTO monitor.controls (host, action, target, value, id) VALUES ('*', 'trace_job', ?, ?, ?)"
+    )
+    caller.sql(insert, [gid, value, id])
+    outcome = "SELECT state FROM monitor.control_results WHERE id = ? AND state <> 'running'"
+    return eventually(lambda: node.rows(outcome, [id]))[0][0]
+
+
+def test_events_are_there_when_the_wrapper_returns(way, me, rounds):
+    node, environment, owner = way
+    command = "rgma", "run", "--gid", "whole", "--trace", "--", rounds
+    done = me.run(*command, input="3 70000", environment=environment)
+    assert (done.returncode, done.err) == (0, "")
+    kinds = "SELECT owner, kind, name, count(*) FROM monitor.trace_events WHERE gid = 'whole' GROUP BY ALL"
+    assert sorted(node.rows(kinds)) == [
+        [owner, "end", "exit", 1],
+        [owner, "enter", "work", 70003],
+        [owner, "exit", "work", 70003],
+        [owner, "start", None, 1],
+    ]
+    joined = """
+        SELECT DISTINCT state, i.pid = e.pid FROM monitor.trace_events e
+        JOIN monitor.jobs USING (gid, owner, host) JOIN monitor.job_ids i USING (gid, owner, host)
+        WHERE gid = 'whole'
+    """
+    assert node.rows(joined) == [["done", True]]
+    ended = "SELECT clock_offset, unstored FROM monitor.trace_hosts WHERE gid = 'whole' AND NOT is_live"
+    assert eventually(lambda: node.rows(ended)) == [[0, 0]]
+
+
+def test_a_running_job_is_switched_by_its_owner_alone(way, me, rounds):
+    node, environment, _ = way
+    job = start(me, "switched", rounds, environment)
+    assert control(signed_in(node, "mallory"), node, "switched", "off") == "refused"
+    assert control(node, node, "switched", "sideways") == "refused"
+    modes = []
+    for mode, amount in [("off", 10), ("summaries", 100), ("on", 1000)]:
+        assert control(node, node, "switched", mode) == "done"
+        modes.append([mode])
+        eventually(lambda: node.rows(MODES, ["switched"]) == modes)
+        work(job, amount)
+    finish(job)
+    summed = "SELECT sum(count) FROM monitor.trace_events WHERE gid = 'switched' AND kind = 'exit'"
+    assert (node.value(EXITS, ["switched"]), node.value(summed)) == (1001, 100)
+    assert signed_in(node, "mallory").rows("FROM monitor.trace_events") == []
+
+
+def test_a_query_sees_what_a_hanging_job_has_written_and_gives_way_to_it(host, me, rounds):
+    job = start(me, "hanging", rounds)
+    for done in range(2, 6):
+        work(job, 1)
+        assert host.value(EXITS, ["hanging"]) == done
+    finish(job)
+    threads = [int(task.name) for task in Path(f"/proc/{host.process.pid}/task").iterdir()]
+    mine = os.getpriority(os.PRIO_PROCESS, 0)
+    niceness = {
+        int(Path(f"/proc/{t}/stat").read_text().rpartition(")")[2].split()[16])
+        for t in threads[:200]
+        if Path(f"/proc/{t}").exists()
+    }
+    assert niceness == {mine, min(mine + 10, 19)}
+
+
+def test_a_program_finds_the_hosts_node_and_writes_only_as_its_user(host, user, rounds):
+    job = start(user(), "mine", rounds)
+    stranger = user("nobody")
+    assert stranger.run(rounds, input="7").returncode == 0  # It is in no job.
+    assert (
+        stranger.run(rounds, input="7", environment={"RGMA_GID": "mine", "RGMA_TRACE_SOCKET": ""}).err == ""
+    )
+    assert stranger.run(rounds, input="5", environment={"RGMA_GID": "mine"}).err == ""
+    assert (
+        stranger.run(
+            "rgma", "run", "--gid", "theirs", "--trace", "--", "env", "RGMA_GID=x", rounds, input="2"
+        ).err
+        == ""
+    )
+    finish(job)
+    exits = """
+        SELECT gid, owner, count(*) FROM monitor.trace_events
+        WHERE kind = 'exit' AND (gid = 'mine' OR owner = 'unix:nobody') GROUP BY ALL
+    """
+    assert sorted(host.rows(exits)) == sorted(
+        [["mine", ME, 1], ["mine", "unix:nobody", 5], ["theirs", "unix:nobody", 2]]
+    )
+
+
+def test_a_ticket_is_its_callers_and_its_rows_bring_no_identity(far):
+    alice, bob = signed_in(far, "alice"), signed_in(far, "bob")
+    report = {"id": "0" * 16, "gid": "ticketed", "is_gid_inherited": False, "batch": None, "hostname": "h1"}
+    report |= {"command": "x", "keeper": "", "pid": None, "started": 1e9}
+    reply = alice.request("POST", "/services/monitor/begin_trace", json.dumps(report)).json()
+    ticket, rows = {"Rgma-Ticket": reply["ticket"]}, pa.table({"kind": ["event"]})
+    assert refusal(alice.bulk("monitor.trace_events", rows)) == (403, "forbidden")
+    assert refusal(bob.bulk("monitor.trace_events", rows, ticket)) == (404, "not_found")
+    assert refusal(alice.bulk("monitor.jobs", rows, ticket)) == (400, "invalid_request")
+    for label in ("gid", "owner", "host"):
+        assert alice.bulk("monitor.trace_events", rows.append_column(label, [["bob"]]), ticket).status == 400
+    assert alice.bulk("monitor.trace_events", rows, ticket).json() == {"inserted": 1}
+    assert alice.rows("SELECT gid, owner, host FROM monitor.trace_events") == [["ticketed", "alice", "h1"]]
+
+
+def test_a_spent_budget_drops_to_summaries(far, me, rounds):
+    job = start(me, "spender", rounds, settings(far))
+    eventually(lambda: work(job, 100_000) and far.rows(MODES, ["spender"]) == [["summaries"]])
+    [[mode, reason]] = eventually(lambda: [row for row in far.rows(STATE, ["spender"]) if row[1]])
+    assert (mode, "trace_job_mb" in reason) == ("summaries", True)
+    finish(job)
+
+
+def test_a_stalled_uplink_drops_to_summaries_and_loses_no_count(own_node, me, rounds):
+    job = start(me, "stalled", rounds, settings(own_node))
+    with frozen(own_node):
+        assert work(job, 5_000_000) < 1  # Under 100 ms on a host that is not overloaded.
+    finish(job)
+    counted = """
+        SELECT sum(coalesce(count, 1)), count(count) > 0 FROM monitor.trace_events
+        WHERE kind IN ('enter', 'exit', 'lost')
+    """
+    assert own_node.rows(counted) == [[10_000_002, True]]
+    eventually(
+        lambda: (
+            own_node.rows(STATE, ["stalled"])
+            == [["summaries", "Its events came faster than they could be stored."]]
+        )
+    )
+
+
+def test_a_stalled_reader_frees_the_program_and_the_loss_is_in_the_table(host, me, rounds):
+    job = start(me, "lossy", rounds)
+    with frozen(host):
+        assert work(job, 100_000) < 1
+    finish(job)
+    counted = """
+        SELECT sum(coalesce(count, 1)), sum(count) > 100000 FROM monitor.trace_events
+        WHERE gid = 'lossy' AND kind IN ('enter', 'exit', 'lost')
+    """
+    assert host.rows(counted) == [[200_002, True]]
+
+
+def test_a_wrapper_outlasts_its_nodes_restart(own_node, me, rounds):
+    job = start(me, "restarted", rounds, settings(own_node))
+    own_node.kill()
+    work(job, 10)
+    own_node.start()
+    finish(job)
+    assert own_node.value(EXITS, ["restarted"]) == 11
+
+
+def test_without_a_node_the_job_runs_and_says_what_is_lost(me, rounds):
+    done = me.run(
+        "rgma", "run", "--trace", rounds, input="1", environment={"RGMA_HOST_DIR": str(me.home / "no")}
+    )
+    assert (done.returncode, "4 of its events are not stored" in done.err) == (0, True), done.err

@@ -78,7 +78,8 @@ def _times(column: str, array: pa.Array) -> list[Any]:
     if array.type == pa.timestamp("ns"):  # `datetime` stops at microseconds.
         instants = array.to_numpy(zero_copy_only=False)
         return [None if null else t for t, null in zip(instants, array.is_null().to_pylist(), strict=True)]
-    values: list[Any] = array.to_pylist()
+    is_plain = array.type in (pa.timestamp("us"), pa.date32())  # NumPy makes these many times faster.
+    values: list[Any] = array.to_numpy(zero_copy_only=False).tolist() if is_plain else array.to_pylist()
     return values
 
 

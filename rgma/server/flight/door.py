@@ -5,17 +5,15 @@ or never.
 """
 
 import asyncio
-from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import pyarrow as pa
 
 from rgma.catalog.access import Access
 from rgma.catalog.schema import UnknownTableError
-from rgma.consumer.queries import Run
+from rgma.consumer.queries import Rows
 from rgma.engine.call import Call
 from rgma.engine.engine import Engine
 from rgma.engine.limits import megabytes
@@ -73,13 +71,12 @@ class FlightDoor:
         kind, command = unpack(ticket.data(1))
         if result_schema(kind, command) is not None:
             batch = await self._metadata.answer(exchange.call(), kind, command)
-            return await _send(exchange, flight_data(batch.schema, [batch]), asyncio.to_thread)
+            return await _send(exchange, batch.schema, Rows(batch.schema, iter([batch]), asyncio.to_thread))
         call = self._call(exchange, kind, command)
         async with reading(self._engine, call) as rows:
             missing, as_of = gap_texts(call.gaps)
             schema = rows.schema.with_metadata({"rgma.missing": missing, "rgma.as_of": as_of})
-            is_small = rows.whole is not None and rows.whole.get_total_buffer_size() <= _BYTES_ON_THE_LOOP
-            await _send(exchange, flight_data(schema, rows.batches), _at_once if is_small else rows.call)
+            await _send(exchange, schema, rows)
 
     async def do_put(self, exchange: Exchange, first: Message) -> None:
         kind, command = unpack(first.message(1).data(2))
@@ -173,14 +170,21 @@ class FlightDoor:
         return count
 
 
-async def _send(exchange: Exchange, groups: Iterator[list[bytes]], run: Run) -> None:
-    while messages := await run(next, groups, None):
-        for message in messages:
+async def _send(exchange: Exchange, schema: pa.Schema, rows: Rows) -> None:
+    groups = flight_data(schema, rows.batches)
+    if rows.whole is not None and rows.whole.get_total_buffer_size() <= _BYTES_ON_THE_LOOP:
+        for message in chain.from_iterable(groups):
             await exchange.context.write(message)
-
-
-async def _at_once(function: Any, *arguments: object) -> Any:
-    return function(*arguments)
+        return
+    upcoming = asyncio.ensure_future(rows.call(next, groups, None))
+    try:
+        while messages := await upcoming:
+            upcoming = asyncio.ensure_future(rows.call(next, groups, None))  # Made while these are sent.
+            for message in messages:
+                await exchange.context.write(message)
+    finally:
+        if not upcoming.cancel() and not upcoming.cancelled():
+            upcoming.exception()  # A caller that has gone will never ask for it.
 
 
 def _serialized(schema: pa.Schema) -> bytes:

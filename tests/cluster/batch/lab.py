@@ -31,7 +31,7 @@ def sh(script, *, host="n1", user="root", check=True):
     """Daemons keep their output open, so it goes to a file."""
     account, output = pwd.getpwnam(user), LAB / "output"
     become = ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups"]
-    environment = os.environ | {"USER": user, "LOGNAME": user}
+    environment = os.environ | {"USER": user, "LOGNAME": user, "TMPDIR": str(LAB / "work")}
     output.unlink(missing_ok=True)
     with output.open("w") as file:
         command = [*on(host), *become, "bash", "-ec", f"cd {LAB}/work; {script}"]

@@ -307,9 +307,13 @@ class Membership:
     async def _on_adopt(self, request: tuple[Revision, str], child: Caller[None]) -> str:
         assert child.link
         revision, run = request
-        if (former := self.network.links.get(child.node)) and former.is_open:
+        former, known = self.network.links.get(child.node), self.catalog.directory.nodes.get(child.node)
+        is_elsewhere = known and known.state is State.UP and known.parent not in (None, self.me.id)
+        is_here = former and former.is_open
+        if is_here or is_elsewhere:
+            way = former if former and is_here else child.node
             with suppress(TemporaryError):  # Queries would see the rows of only one of the two.
-                if await self.network.call(former, _RUN, None, patience=_PATIENCE_WHEN_AWAY) != run:
+                if await self.network.call(way, _RUN, None, patience=_PATIENCE_WHEN_AWAY) != run:
                     raise _twin()
         self.network.links[child.node] = child.link
         self.replication.add_child(child.link, revision)

@@ -1,6 +1,9 @@
 """Nodes that are given several URLs to join."""
 
+import shutil
+
 import pytest
+from clocked import NodeThread
 from federating import ask, caught_up, forget, values
 from harness import NodeProcess, worker_token
 from observing import eventually
@@ -53,6 +56,16 @@ def test_a_worker_cannot_go_to_a_site_that_vouches_for_more(nodes):
     assert parent_of("w", hub) == "hub" and worker.value("SELECT 1") == 1
     with pytest.raises(PermanentError, match="does not take this node's join token"):
         nodes.add_with("other", worker_token(lax), join=(hub.url, hub.url))
+
+
+def test_a_copy_of_a_running_worker_cannot_join_its_other_site(nodes):
+    first = nodes.add_with("first", site="RAL")
+    second = nodes.add_with("second", site="RAL", join=first.url)
+    worker = nodes.add_with("w", worker_token(first), join=first.url)
+    eventually(lambda: parent_of("w", second) == "first")
+    shutil.copytree(worker.data, nodes.folder / "copy")
+    with pytest.raises(PermanentError, match="copy of this folder"):
+        NodeThread(nodes.folder / "copy", nodes.clock, "w", "", join=(second.url, first.url)).start()
 
 
 @pytest.mark.parametrize(

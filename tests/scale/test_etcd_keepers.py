@@ -13,8 +13,9 @@ import pytest
 import trustme
 from aetcd import rpc
 from etcd_cluster import Cluster
-from federating import ask, history, publish
+from federating import ask, history, publish, wipe
 from harness import JOIN_TOKEN, RGMA, stopped, worker_token
+from msgspec.structs import replace
 from observing import eventually
 
 from rgma.catalog.etcd import original
@@ -86,6 +87,23 @@ def test_any_keeper_issues_certificates_and_etcd_does_not_show_the_key(nodes, ca
     assert ssl.get_server_certificate(("127.0.0.1", port), ca_certs=first.data / "ca.pem")
     key = (first.data / "authority.pem").read_bytes().splitlines()[1]
     assert not any(key in value or JOIN_TOKEN.encode() in value for value in contents(catalog_url).values())
+
+
+def test_the_join_token_can_be_replaced(nodes, catalog_url):
+    nodes.add_with("first", catalog=catalog_url).stop()
+    nodes.add_with("first", "a-new-secret", catalog=catalog_url)
+    with pytest.raises(PermanentError, match="another join token"):
+        nodes.add_with("second", catalog=catalog_url)
+    nodes.add_with("second", "a-new-secret", catalog=catalog_url)
+
+
+def test_a_keeper_that_returns_empty_and_without_etcd_gets_no_copy(nodes, catalog_url, caplog):
+    keeper = nodes.add_with("keeper", catalog=catalog_url)
+    nodes.add("child").sql("CREATE TABLE t (v BIGINT)")
+    keeper.settings = replace(keeper.settings, catalog=None)
+    wipe(keeper)
+    eventually(lambda: "does not know that the catalog is in etcd" in caplog.text)
+    assert keeper.engine.catalog.is_blank
 
 
 def test_who_cannot_be_a_keeper(nodes, catalog_url):

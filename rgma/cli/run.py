@@ -1,6 +1,7 @@
 """`rgma run`: run a command as a job."""
 
 import argparse
+import gc
 import os
 
 from rgma.cli.running import complain
@@ -14,6 +15,7 @@ from rgma.model.errors import PermanentError
 def run(args: argparse.Namespace) -> int:
     if not (command := args.words[1:] if args.words[:1] == ["--"] else args.words):
         raise PermanentError("invalid_request", "Give a command: rgma run [--gid ID] [--trace] -- COMMAND.")
+    gc.set_threshold(50_000)  # Importing makes many objects, and no garbage.
     # Python adds LC_CTYPE to its own environment, which the job should not get.
     job, reporter = Job(command, args.gid, proc.environment(os.getpid()) or None), Reporter()
     tracing = None

@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from rgma.client import forks
-from rgma.client.wire import parameter
 from rgma.model.errors import MissingError, PermanentError, RgmaError, TemporaryError, quoted
 from rgma.model.formats import Format
 
@@ -90,7 +89,7 @@ def statement(
         raise PermanentError(
             "invalid_request", f"Give producers as a list of NODE or NODE/ID, not as {quoted(producers)}."
         )
-    body = {"sql": sql, "params": [] if params is None else [parameter(value) for value in params]}
+    body = {"sql": sql, "params": [] if params is None else _parameters(params)}
     if cursor is not None:
         body["cursor"] = cursor
     if is_subscription(sql):
@@ -100,6 +99,12 @@ def statement(
     directed = ",".join(producers) if producers else None
     path = _path("/sql", format=format, timeout=timeout, partial=partial, fresh=fresh, producers=directed)
     return Request("POST", path, json.dumps(body).encode(), _JSON, silence)
+
+
+def _parameters(params: Sequence[Any]) -> list[Any]:
+    from rgma.client.wire import parameter  # Commands that send none start the sooner.
+
+    return list(map(parameter, params))
 
 
 def one_time(

@@ -12,12 +12,13 @@ def site(_home_of_its_own):
         pytest.exit("These tests change their host's name, mounts and network. Run `make test-cluster`.")
     lab.make_hosts()
 
-    def start(host, url, token, *arguments):
+    def start(host, url, token, *arguments, config=None):
         command, environment = (*lab.on(host), RGMA), {"RGMA_JOIN_TOKEN": token}
         node = NodeProcess(
             lab.LAB / host,
             "--allow-plain-http",
             *arguments,
+            config=config,
             command=command,
             environment=environment,
             sensors=True,
@@ -25,7 +26,7 @@ def site(_home_of_its_own):
         node.url = url
         return node.start()
 
-    first = start("n1", "http://10.77.0.1:8484", JOIN_TOKEN)
+    first = start("n1", "http://10.77.0.1:8484", JOIN_TOKEN, config='workers.users = ["daemon", "nobody"]')
     second = start("n2", "http://127.0.0.1:8484", worker_token(first), "--join", first.url)
     yield first
     for node in (first, second):  # They end with the namespaces.

@@ -62,6 +62,9 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--admin", action="append", metavar="NAME", help="make this caller an admin")
     serve.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
 
+    demo = command("demo", "run a small federation and a traced job, until Ctrl-C")
+    demo.add_argument("--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="the page's address")
+
     _add_token_actions(command("token", "print the owner's token, or manage others"))
 
     login = command("login", "store a token, read from the terminal or standard input")

@@ -66,6 +66,13 @@ HOLD = Operation[tuple[str, Holding, Revision], None, Delta](
 )
 
 
+async def whole_copy(network: Network, link: Link) -> Delta:
+    """For a node that has lost its own."""
+    whole, _ = await network.call(link, _PULL, EMPTY)
+    assert whole  # Every catalog has passed the empty one.
+    return whole
+
+
 def stale(what: str) -> TemporaryError:
     """The caller should bring its plans up to date, and try again."""
     return TemporaryError("stale", f"{what} changed meanwhile. Try again.")

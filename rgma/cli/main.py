@@ -2,7 +2,7 @@
 
 import argparse
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import rgma
@@ -61,6 +61,13 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--socket", type=Path, metavar="PATH", help="also serve local users on a UNIX socket")
     serve.add_argument("--admin", action="append", metavar="NAME", help="make this caller an admin")
     serve.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+    serve.add_argument(
+        "--log-format", choices=["json", "text"], help="default: text on a terminal, else json"
+    )
+
+    _add_folder_commands(command)
+    unit = command("unit", "print a systemd unit that runs this installation")
+    unit.add_argument("--user", default="rgma", help="the account that it runs as (default: rgma)")
 
     demo = command("demo", "run a small federation and a traced job, until Ctrl-C")
     demo.add_argument("--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="the page's address")
@@ -131,6 +138,22 @@ def build_parser() -> argparse.ArgumentParser:
         help="give up the rows that no archive has, or cut off a running worker",
     )
     return parser
+
+
+def _add_folder_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    backup = command("backup", "copy a node's folder, even while the node runs")
+    backup.add_argument("backup", type=Path, metavar="BACKUP", help="a new or empty folder")
+    restore = command("restore", "make a data folder from a backup, or give one its catalog back")
+    source = restore.add_mutually_exclusive_group(required=True)
+    source.add_argument("backup", nargs="?", type=Path, metavar="BACKUP")
+    source.add_argument("--catalog-from", metavar="NODE", help="a trusted node's URL, folder or backup")
+    check = command("check", "name the damaged files of a data folder or backup, and what they cost")
+    check.add_argument("--discard", action="store_true", help="give up the rows of damaged segments")
+    for parser in (backup, restore, check):
+        parser.add_argument("--data", type=Path, metavar="DIR", help="the node's folder (default: yours)")
+        parser.add_argument(
+            "--config", type=Path, metavar="FILE", help="the node's settings, which may name it"
+        )
 
 
 def _add_batch_actions(batch: argparse.ArgumentParser) -> None:

@@ -14,12 +14,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rgma.cli.logs import start_logging
+from rgma.server.systemd import Notifier
+
 if TYPE_CHECKING:
     from rgma.server.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
 def run(args: argparse.Namespace) -> int:
     prepare_process()
+    start_logging(args.log_format)
     import uvloop
 
     from rgma.server.settings import load_settings
@@ -60,10 +66,12 @@ def prepare_process() -> None:
     os.umask(0o077)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.meta_path.insert(0, _WithoutPandas())
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("sqlglot").setLevel(logging.ERROR)
+    allow_many_files()
+
+
+def allow_many_files() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # Each subscriber holds a socket.
+    with suppress(ValueError):  # Each subscriber holds a socket, and a backup holds segments.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
 
@@ -71,16 +79,23 @@ async def _serve(settings: "Settings") -> None:
     from rgma.model.clock import SystemClock
     from rgma.server.node import running_node
 
-    stop = asyncio.Event()
+    stop, systemd = asyncio.Event(), Notifier()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running_node(settings, SystemClock()) as node:
         gc.freeze()  # The modules are there for good, so no collection need look at them.
+        about = {"node": settings.name, "url": node.url, "data": settings.folder}
+        logger.info("Node %s is ready.", settings.name, extra=about)
+        systemd.send("READY=1", f"STATUS=Serving at {node.url}")
         print(f"Node {settings.name} is serving {settings.folder} at {node.url}")
         if node.flight_url:
             print(f"Flight SQL is at {node.flight_url}")
-        print(f"In another terminal, try:\n  {_shell_command()} -c 'SHOW ALL TABLES'", flush=True)
+        if not systemd.is_listening:
+            print(f"In another terminal, try:\n  {_shell_command()} -c 'SHOW ALL TABLES'")
+        sys.stdout.flush()
         await stop.wait()
+        systemd.send("STOPPING=1")
+    logger.info("Node %s has stopped.", settings.name, extra=about)
 
 
 def _shell_command() -> str:

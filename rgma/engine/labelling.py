@@ -37,10 +37,11 @@ class Labelling:
         self._under_way[table.id, labels[0]] += 1
         try:
             await self.hold(table, labels[0])
+            room, cache = self._store.room, self._store.cache
             payloads = await publishing.decoded(
-                lambda: stage(log, table, batches(rest), self._store.cache), is_small=False
+                lambda: stage(log, table, room.metered(table, batches(rest)), cache), is_small=False
             )
-            self._store.room.claim(table, payloads)
+            room.claim(table, payloads)
             if not call.principal.is_admin:
                 await publishing.usage.claim(call.principal, payloads)
             reply: Reply = {"inserted": sum(map(len, payloads))}

@@ -20,7 +20,7 @@ from rgma.model.errors import PermanentError, RgmaError, quoted
 from rgma.model.offset import Offset
 from rgma.model.predicate import ALWAYS, OneOf, Predicate
 from rgma.model.service import Caller, Context, Measure, Row, Service
-from rgma.model.storage import disk_errors
+from rgma.model.storage import disk_errors, make_folder
 from rgma.model.table import Name, Table
 from rgma.peer import network
 from rgma.producer.sensors import array_of
@@ -107,7 +107,7 @@ class _Context:
         self.folder, self.clock = services.folder / name, self._engine.store.clock
         self.host_folder = services.host_folder
         with disk_errors():
-            self.folder.mkdir(parents=True, exist_ok=True)
+            make_folder(self.folder)
 
     def settings(self, type: type[T]) -> T:
         try:

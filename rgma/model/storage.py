@@ -38,6 +38,14 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def make_folder(folder: Path) -> None:
+    """Private and durable, as are any that it needs above it."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
 def write_private(path: Path, text: str) -> None:
     """Write a small file that only its owner can read: whole and durably, or not at all."""
     draft = path.with_suffix(".draft")

@@ -1,5 +1,6 @@
 """The data folder: one node at a time, a format version, the node's id and its tokens."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,18 +10,26 @@ import filelock
 import msgspec
 
 from rgma.model.errors import PermanentError
-from rgma.model.storage import sync_folder, write_private
+from rgma.model.storage import make_folder, sync_folder, write_private
 
 FORMAT = "1"
+BACKUP_MANIFEST = "backup.json"
 _MEMORY = "node.json"
 _OUR_NAMES = ("segments", "scratch", "journal.sqlite", "catalog.sqlite")
 
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
+    with locked(folder):
+        _check_format(folder)
+        yield
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
     lock = filelock.FileLock(folder / "lock", blocking=False)
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(folder)
         lock.acquire()
     except filelock.Timeout:
         raise PermanentError(
@@ -29,28 +38,43 @@ def claimed(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise PermanentError("invalid_request", f"Cannot use {folder} for data: {error.strerror}.") from None
     try:
-        _check_format(folder)
         yield
     finally:
         lock.release()
 
 
+def require_own(folder: Path) -> None:
+    """Its owner could not read what another user wrote there, and should not get that user's secrets."""
+    if (owner := folder.stat().st_uid) != os.geteuid():
+        raise PermanentError("forbidden", f"{folder} belongs to user {owner}. Run this as that user.")
+
+
+def check_version(folder: Path, version: str) -> None:
+    if version != FORMAT:
+        raise PermanentError(
+            "unsupported",
+            f"{folder} has format {version:.20}, and this release reads format {FORMAT}. Upgrade rgma.",
+        )
+
+
 def _check_format(folder: Path) -> None:
     marker = folder / "format"
     if not marker.exists():
+        if (folder / BACKUP_MANIFEST).exists():
+            raise PermanentError(
+                "conflict", f"{folder} is a backup. `rgma restore` makes a data folder from it."
+            )
         if found := [name for name in _OUR_NAMES if (folder / name).exists()]:
             raise PermanentError(
                 "conflict", f"{folder} holds {found[0]} but is no node's folder. Give another --data."
             )
         write_private(marker, f"{FORMAT}\n")
         sync_folder(folder.parent)
-    elif (version := marker.read_text(errors="replace").strip()) != FORMAT:
+    check_version(folder, marker.read_text(errors="replace").strip())
+    if any(folder.glob("segments/*")) and not (folder / "catalog.sqlite").exists():
         raise PermanentError(
-            "unsupported",
-            f"{folder} has format {version:.20}, and this release reads format {FORMAT}. Upgrade rgma.",
+            "corrupt", f"{folder} has rows but no catalog.sqlite. Use `rgma restore --catalog-from`."
         )
-    elif any(folder.glob("segments/*")) and not (folder / "catalog.sqlite").exists():
-        raise PermanentError("corrupt", f"{folder} has rows but no catalog.sqlite. Restore it from a backup.")
 
 
 def token_in(path: Path) -> str:

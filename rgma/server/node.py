@@ -31,6 +31,7 @@ from rgma.engine.vouching import Vouching
 from rgma.model.caller import Principal
 from rgma.model.clock import Clock
 from rgma.model.errors import PermanentError
+from rgma.model.service import Service
 from rgma.model.storage import disk_errors
 from rgma.monitor.service import MONITOR
 from rgma.rgma6.servlets import Servlets
@@ -66,7 +67,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
     # Gates bound the work; this only has to leave a thread for each thing that they let in.
     pool = ThreadPoolExecutor(settings.limits.queries + 32, "rgma-worker")
     asyncio.get_running_loop().set_default_executor(pool)
-    installed = [MONITOR, *(point.load() for point in entry_points(group="rgma.services"))]
+    installed = installed_services()
     async with AsyncExitStack() as stack:
         folder = settings.folder
         stack.enter_context(claimed(folder))
@@ -111,7 +112,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 trust.save()
         except sqlite3.DatabaseError as error:
             raise PermanentError(
-                "corrupt", f"Cannot open {folder}: {error}. Restore it from a backup."
+                "corrupt", f"Cannot open {folder}: {error}. `rgma check` names the damaged file."
             ) from None
         about = {"status": "ok", "name": settings.name, "site": settings.site}
         host_folder = host_dir() if host_dir() / "node.sock" in sockets else None
@@ -162,6 +163,10 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
             flight_url = await stack.enter_async_context(port)
         stack.enter_context(announce(url, folder, own_socket))
         yield Node(url, engine, flight_url)
+
+
+def installed_services() -> list[Service]:
+    return [MONITOR, *(point.load() for point in entry_points(group="rgma.services"))]
 
 
 def _audit_token(engine: Engine, by: Principal, change: str, token: Token) -> None:

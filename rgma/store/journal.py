@@ -76,10 +76,30 @@ class LogRecord:
     latest_end: int = 0
 
 
-class Journal:
+class JournalReader:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._reader = database
+
+    def logs(self) -> list[LogRecord]:
+        return [LogRecord(*row) for row in self._reader.execute("SELECT * FROM logs")]
+
+    def entries(self, log: str) -> list[Entry]:
+        rows = self._reader.execute("SELECT entry FROM segments WHERE log = ? ORDER BY rowid", [log])
+        return [msgspec.json.decode(entry, type=Entry) for (entry,) in rows]
+
+    def tails(self) -> Iterator[tuple[str, Tail]]:
+        for log, position, constants, digest, rows in self._reader.execute("SELECT * FROM tail"):
+            if xxhash.xxh3_64_digest(rows) != digest:
+                raise PermanentError(
+                    "corrupt", f"The journal's rows at position {position} of log {log} are damaged."
+                )
+            yield log, tail_of(Chunk(from_ipc(rows), msgspec.json.decode(constants)))
+
+
+class Journal(JournalReader):
     def __init__(self, path: Path) -> None:
         self._writer = open_database(path, _SCHEMA)
-        self._reader = sqlite3.connect(path)  # For the event loop, which must not wait for a commit.
+        super().__init__(sqlite3.connect(path))  # For the event loop, which must not wait for a commit.
         self._thread = Worker("rgma-journal")
 
     def close(self) -> None:
@@ -112,21 +132,6 @@ class Journal:
     def _shrink(self) -> None:
         with disk_errors():
             self._writer.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
-
-    def logs(self) -> list[LogRecord]:
-        return [LogRecord(*row) for row in self._reader.execute("SELECT * FROM logs")]
-
-    def entries(self, log: str) -> list[Entry]:
-        rows = self._reader.execute("SELECT entry FROM segments WHERE log = ? ORDER BY rowid", [log])
-        return [msgspec.json.decode(entry, type=Entry) for (entry,) in rows]
-
-    def tails(self) -> Iterator[tuple[str, Tail]]:
-        for log, position, constants, digest, rows in self._reader.execute("SELECT * FROM tail"):
-            if xxhash.xxh3_64_digest(rows) != digest:
-                raise PermanentError(
-                    "corrupt", f"The journal's rows at position {position} of log {log} are damaged."
-                )
-            yield log, tail_of(Chunk(from_ipc(rows), msgspec.json.decode(constants)))
 
     def progress(self, log: str) -> dict[str, bytes]:
         return dict(self._reader.execute("SELECT source, state FROM progress WHERE log = ?", [log]))

@@ -22,9 +22,13 @@ from rgma.store.usage import size_of
 _MEASURE_SECONDS = 0.25
 _COMPLAIN_SECONDS = 60
 _LARGEST_RESERVE = 0.1  # Of the disk, so that the default suits a small one.
-_SERVICES_SHARE = 0.25  # Of the reserve. A control may be what stops the job that fills the disk.
+_SERVICES_SHARE = 0.25  # Of the reserve. A control may be what stops the job whose trace fills it.
 
 logger = logging.getLogger(__name__)
+
+
+def reserve_on(folder: Path, reserve_mb: float) -> float:
+    return min(reserve_mb * 2**20, shutil.disk_usage(folder).total * _LARGEST_RESERVE)
 
 
 class Room:
@@ -34,7 +38,7 @@ class Room:
         self, folder: Path, tables: Mapping[str, StoredTable], *, reserve_mb: float, most_mb: float
     ) -> None:
         self._folder, self._tables = folder, tables
-        self._reserve = min(reserve_mb * 2**20, shutil.disk_usage(folder).total * _LARGEST_RESERVE)
+        self._reserve = reserve_on(folder, reserve_mb)
         self._most = most_mb * 2**20 or math.inf
         self._spare = self._unused = 0.0  # Bytes that the disk has over the reserve, and the budget has left.
         self._measured_at = self._complained_at = -math.inf
@@ -80,7 +84,7 @@ class Room:
         return self._most - sum(part.disk_bytes for part in parts) - sum(file.disk_bytes for file in views)
 
     def _refusal(self, spare: float, unused: float, table: Table | None) -> TemporaryError | None:
-        grace = self._reserve * _SERVICES_SHARE if table and table.is_services else 0
+        grace = self._reserve * _SERVICES_SHARE if table and table.is_services and not table.labels else 0
         if spare + grace < 0:
             cause = (
                 f"leave less than the {self._reserve / 2**20:.4g} MB that limits.disk_reserve_mb keeps free"

@@ -1,0 +1,32 @@
+"""`rgma check`: name the damaged files of a data folder or backup."""
+
+import argparse
+from pathlib import Path
+
+from rgma.cli.folders import report, settings_from, working_on
+from rgma.cli.running import counted, print_lines, printable
+from rgma.model.errors import PermanentError
+from rgma.operations.checking import check
+from rgma.operations.discarding import SET_ASIDE, discard
+from rgma.operations.manifest import manifest_of
+from rgma.server.folder import locked, require_own
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = settings_from(args, may_be_running=True).folder
+    with working_on(folder, "check"):
+        return _check_and_discard(folder) if args.discard else report(folder, check(folder))
+
+
+def _check_and_discard(folder: Path) -> int:
+    if manifest_of(folder):
+        raise PermanentError("invalid_request", f"{folder} is a backup. Restore it, and then discard.")
+    require_own(folder)
+    with locked(folder):
+        status = report(folder, findings := check(folder))
+        if not (segments := [found for found in findings.damaged if found.entry]):
+            return status
+        discard(folder, segments)
+    kept = f"What was left of them is in {folder / SET_ASIDE}."
+    print_lines([printable(f"Discarded {counted(len(segments), 'segment')}. {kept}")])
+    return 1 if len(segments) < len(findings.damaged) else 0

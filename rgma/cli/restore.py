@@ -1,0 +1,32 @@
+"""`rgma restore`: make a data folder from a backup, or give one another node's catalog."""
+
+import argparse
+import os
+
+from rgma.cli.folders import report, settings_from, working_on
+from rgma.cli.running import print_lines
+from rgma.operations.checking import check
+from rgma.operations.copying import restore
+from rgma.operations.lost_catalog import restore_catalog
+from rgma.operations.manifest import read_manifest
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = settings_from(args, may_be_running=False)
+    with working_on(folder := settings.folder, "restore"):
+        if args.catalog_from:
+            token = os.environ.get("RGMA_JOIN_TOKEN", "").strip()
+            catalog = restore_catalog(settings, args.catalog_from, token)
+            print_lines([f"Restored the catalog at revision {catalog.revision.number:,}."])
+        else:
+            manifest = read_manifest(backup := args.backup.resolve())
+            if (findings := check(backup, with_segments=False)).damaged:
+                return report(backup, findings)
+            restore(backup, folder)
+            print_lines(
+                [
+                    f"Restored the backup of {manifest.started:%Y-%m-%d %H:%M:%S} UTC.",
+                    "Tokens that were revoked since then work again, and rows that were deleted are back.",
+                ]
+            )
+        return report(folder, check(folder))

@@ -1,0 +1,158 @@
+"""Finds each damaged file of a data folder or backup, and says what it costs. It changes nothing."""
+
+import sqlite3
+import ssl
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from rgma.catalog.catalog import Catalog
+from rgma.model.clock import SECOND
+from rgma.model.errors import RgmaError
+from rgma.operations.manifest import Manifest, manifest_of
+from rgma.operations.snapshot import CATALOG, JOURNAL, decoded, listing, listing_now, reading, snapshot
+from rgma.server.folder import Memory
+from rgma.store.journal import JournalReader, LogRecord
+from rgma.store.segment import Entry, Role, damage
+
+_NO_START = "The node cannot start"
+_COSTS = {
+    JOURNAL: f"{_NO_START} or may lack rows. Restore the folder from a backup.",
+    CATALOG: f"{_NO_START} or may lack tables. `rgma restore --catalog-from` takes another node's copy.",
+    "node.json": f"{_NO_START}. Copy that file from any backup of this node.",
+    "tokens.sqlite": "Users' tokens. Copy that file from a backup, or delete it and issue new ones.",
+    "owner.token": f"{_NO_START}. Delete that file, and it makes a new token.",
+    "join.token": f"{_NO_START}. Copy that file from a backup, or from another trusted node.",
+    "authority.pem": "No certificate can be issued or renewed. Copy that file from a backup.",
+    "ca.pem": f"{_NO_START}. Delete that file, and it gets it again.",
+    "node.pem": "None: the node replaces it.",
+}
+_REQUIRED = (JOURNAL, CATALOG, "node.json")
+_UNREADABLE = (sqlite3.DatabaseError, ValueError, ssl.SSLError, RgmaError)
+
+
+@dataclass(frozen=True)
+class Damage:
+    file: Path  # Within the folder.
+    problem: str
+    cost: str
+    entry: Entry | None = None  # If it is a segment.
+
+
+@dataclass
+class Findings:
+    files: int = 0
+    rows: int = 0  # Of history, in sound files and in the journal.
+    damaged: list[Damage] = field(default_factory=list)
+
+
+def check(folder: Path, *, with_segments: bool = True) -> Findings:
+    """The node may be running."""
+    manifest, findings = manifest_of(folder), Findings()
+    present = (name for name in _COSTS if (folder / name).exists())
+    for name in dict.fromkeys([*_REQUIRED, *present, *(manifest.checksums if manifest else ())]):
+        findings.files += 1
+        if problem := _problem(folder, name, manifest):
+            cost = "This backup cannot be restored." if manifest else _COSTS[name]
+            findings.damaged.append(Damage(Path(name), problem, cost))
+    unsound = {str(found.file) for found in findings.damaged}
+    if JOURNAL in unsound or not with_segments:
+        return findings
+    if CATALOG in unsound:
+        with reading(folder / JOURNAL) as journal:
+            catalog, listed, logs = None, listing(journal), JournalReader(journal).logs()
+    else:
+        with snapshot(folder) as moment:
+            catalog, listed = decoded(moment.catalog), listing(moment.journal)
+            logs = (reader := JournalReader(moment.journal)).logs()
+            findings.rows += sum(len(tail) for _, tail in reader.tails())
+        if "node.json" not in unsound:
+            findings.damaged += _tables_without_logs(catalog, logs, _memory(folder).id)
+    problems = {name: damage(folder / name, entry.checksum) for name, entry in listed.items()}
+    still_listed, by_id = listing_now(folder), {log.id: log for log in logs}
+    for name, entry in listed.items():
+        findings.files += 1
+        if (problem := problems[name]) and name in still_listed:
+            findings.damaged.append(
+                Damage(name, problem, _cost(entry, by_id[name.parent.name], catalog), entry)
+            )
+        elif is_history(entry):
+            findings.rows += entry.rows
+    return findings
+
+
+def is_history(entry: Entry) -> bool:
+    return entry.role in (Role.FRESH, Role.MERGED)
+
+
+def _memory(folder: Path) -> Memory:
+    return msgspec.json.decode((folder / "node.json").read_bytes(), type=Memory)
+
+
+def _problem(folder: Path, name: str, manifest: Manifest | None) -> str | None:
+    path = folder / name
+    if manifest and name in manifest.checksums:
+        if problem := damage(path, manifest.checksums[name]):
+            return problem
+    elif not path.exists():
+        return "is missing"
+    try:
+        if name == "node.json":
+            _memory(folder)
+        elif path.suffix == ".sqlite":
+            _read_database(path)
+        elif path.suffix == ".pem":
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+        elif path.suffix == ".token" and not path.read_text().strip():
+            return "is empty"
+    except _UNREADABLE as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            raise  # That is about whoever is checking.
+        return f"is damaged ({str(error).rstrip('.')})"
+    return None
+
+
+def _read_database(path: Path) -> None:
+    with reading(path) as database:
+        if (verdict := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise ValueError(verdict.splitlines()[-1])
+        if path.name == CATALOG:
+            database.execute("SELECT * FROM revisions")  # An empty file passes the other tests.
+            decoded(database)
+        elif path.name == JOURNAL:
+            listing(database)
+            for _ in JournalReader(database).tails():
+                pass
+
+
+def _tables_without_logs(catalog: Catalog, logs: list[LogRecord], node: str) -> Iterator[Damage]:
+    logged = {log.table_id for log in logs}
+    for id, table in catalog.schema.stored_at(node).items():
+        if id not in logged and not table.is_services:
+            yield Damage(Path(JOURNAL), f"has no log for {_holder(id, catalog)}", _COSTS[JOURNAL])
+
+
+def _holder(id: str, catalog: Catalog | None) -> str:
+    if catalog is None or id not in catalog.schema.by_id:
+        return f"the table with the id {id}"
+    schema = catalog.schema
+    named = [
+        *(f"the roll-up {view.name}" for view, rollup in schema.rollups() if rollup.states == id),
+        *(f"the archive {archive.name}" for archive in schema.archives.values() if archive.id == id),
+    ]
+    return named[0] if named else f"the table {schema.by_id[id].name}"
+
+
+def _cost(entry: Entry, log: LogRecord, catalog: Catalog | None) -> str:
+    holder = _holder(log.table_id, catalog)
+    if is_history(entry):
+        first, last = (
+            f"{datetime.fromtimestamp(arrival // SECOND, UTC):%Y-%m-%d %H:%M:%S}"
+            for arrival in (entry.extent.first_arrival, entry.extent.last_arrival)
+        )
+        return f"{entry.rows:,} of the rows of {holder}, which arrived from {first} to {last} UTC."
+    but = ", but for keys whose latest row has expired from it" if log.start else ""
+    return f"The latest rows of {holder}, until they are made again from its history{but}."

@@ -1,0 +1,162 @@
+"""Backing up and restoring, which are the same copy with another last file.
+
+The node takes no part, and goes on merging. Segments never change, so most are copied at leisure. Then
+a snapshot fixes the list, and those that are still wanted are held open, which keeps them readable even
+if the node deletes them.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO
+
+from rgma.model.errors import PermanentError
+from rgma.model.storage import make_folder, sync_folder, write_private
+from rgma.operations.manifest import Manifest, write_manifest
+from rgma.operations.snapshot import (
+    ATTEMPTS,
+    CATALOG,
+    JOURNAL,
+    Listing,
+    copy_database,
+    listing,
+    listing_now,
+    reading,
+    snapshot,
+    too_busy,
+)
+from rgma.server.folder import BACKUP_MANIFEST, FORMAT, locked, require_own
+from rgma.store.journal import JournalReader
+from rgma.store.room import reserve_on
+from rgma.store.segment import checksum
+
+_NOT_DATA = ("lock", "lost+found")
+_NOT_COPIED = (*_NOT_DATA, "format", BACKUP_MANIFEST, CATALOG, JOURNAL)
+_TRANSIENT = (".draft", ".sqlite-wal", ".sqlite-shm", ".sqlite-journal")
+
+
+def back_up(folder: Path, backup: Path, reserve_mb: float) -> None:
+    started = datetime.now(UTC)
+    with _filling(backup):
+        is_on_same_disk = folder.stat().st_dev == backup.stat().st_dev
+        _copy(folder, backup, reserve_on(backup, reserve_mb) if is_on_same_disk else 0)
+        names = [CATALOG, JOURNAL, *map(str, _other_files(backup))]
+        write_manifest(backup, Manifest(FORMAT, started, {name: checksum(backup / name) for name in names}))
+
+
+def restore(backup: Path, folder: Path) -> None:
+    """The node will see that `format` is a new file, and so that its folder is a copy."""
+    with _filling(folder):
+        _copy(backup, folder, 0)
+        write_private(folder / "format", f"{FORMAT}\n")
+
+
+@contextmanager
+def _filling(target: Path) -> Iterator[None]:
+    """Makes sure of an empty and private folder, and empties it again after a failure."""
+    make_folder(target)
+    require_own(target)
+    _require_empty(target)
+    with locked(target):
+        _require_empty(target)
+        target.chmod(0o700)
+        if target.stat().st_mode & 0o077:
+            raise PermanentError(
+                "forbidden", f"The file system of {target} cannot keep it private, and it would hold secrets."
+            )
+        try:
+            yield
+        except BaseException:
+            for path in _contents(target):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            raise
+
+
+def _require_empty(target: Path) -> None:
+    if found := _contents(target):
+        raise PermanentError("conflict", f"{target} holds {found[0].name}. Give a new or empty folder.")
+
+
+def _contents(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.name not in _NOT_DATA)
+
+
+def _copy(source: Path, target: Path, reserve: float) -> None:
+    """A listed segment that is missing from the source is missing from the copy."""
+    (target / "segments").mkdir()  # From now on, no node takes this folder for a new one.
+    sync_folder(target)
+    listed = listing_now(source)
+    _require_room(source, listed, target, reserve)
+    for name in listed:
+        with suppress(FileNotFoundError), (source / name).open("rb") as file:
+            _write(file, target / name)
+    _finish_segments(source, target)
+    for name in _other_files(source):
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        if name.suffix == ".sqlite":
+            with reading(source / name) as database:
+                copy_database(database, target / name)
+        else:
+            with (source / name).open("rb") as file:
+                _write(file, target / name)
+    for folder, _, _ in os.walk(target):
+        sync_folder(Path(folder))
+
+
+def _require_room(source: Path, listed: Listing, target: Path, reserve: float) -> None:
+    size = 0
+    for name in (Path(CATALOG), Path(JOURNAL), *listed):
+        with suppress(FileNotFoundError):
+            size += (source / name).stat().st_size
+    if size > (room := max(0, shutil.disk_usage(target).free - reserve)):
+        beside = ", besides the node's reserve" if reserve else ""
+        raise PermanentError(
+            "disk_full",
+            f"The copy needs {size / 2**20:,.1f} MB, and {target} has {room / 2**20:,.1f}{beside}.",
+        )
+
+
+def _finish_segments(source: Path, target: Path) -> None:
+    for _ in range(ATTEMPTS):
+        with ExitStack() as open_files:
+            with snapshot(source) as moment:
+                listed, held = listing(moment.journal), {}
+                wanted = {name for name in listed if not (target / name).exists()}
+                for name in wanted:
+                    with suppress(FileNotFoundError):
+                        held[name] = open_files.enter_context((source / name).open("rb"))
+                if (gone := wanted - held.keys()) and gone - listing_now(source).keys():
+                    continue  # A merge was quicker.
+                copy_database(moment.catalog, target / CATALOG)
+                copy_database(moment.journal, target / JOURNAL)
+                for log in JournalReader(moment.journal).logs():
+                    (target / "segments" / log.id).mkdir(exist_ok=True)
+            for path in list(target.glob("segments/*/*")):
+                if path.relative_to(target) not in listed:
+                    path.unlink()
+            for name, file in held.items():
+                _write(file, target / name)
+            return
+    raise too_busy(source)
+
+
+def _other_files(folder: Path) -> list[Path]:
+    """Tokens, certificates, and what services keep."""
+    paths = [
+        *(path for path in folder.iterdir() if path.name not in _NOT_COPIED),
+        *folder.glob("services/**/*"),
+    ]
+    return sorted(
+        path.relative_to(folder) for path in paths if path.is_file() and path.suffix not in _TRANSIENT
+    )
+
+
+def _write(file: BinaryIO, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("xb") as copy:
+        shutil.copyfileobj(file, copy, 1 << 20)
+        copy.flush()
+        os.fsync(copy.fileno())

@@ -1,0 +1,46 @@
+"""Gives up damaged segments that no backup has, so that their tables can be read again."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from rgma.model.storage import make_folder, sync_folder
+from rgma.operations.checking import Damage, is_history
+from rgma.operations.snapshot import JOURNAL
+from rgma.store import journal
+from rgma.store.journal import Change, Journal, LogRecord
+from rgma.store.segment import Entry, Segment
+
+SET_ASIDE = "damaged"
+
+
+def discard(folder: Path, damaged: Sequence[Damage]) -> None:
+    """The caller holds the folder's lock. The files move first, as a node deletes any that is not listed."""
+    make_folder(folder / SET_ASIDE)
+    for found in damaged:
+        if (path := folder / found.file).exists():
+            path.rename(folder / SET_ASIDE / path.name)
+    sync_folder(folder / SET_ASIDE)
+    asyncio.run(_unlist(folder, damaged))
+
+
+async def _unlist(folder: Path, damaged: Sequence[Damage]) -> None:
+    with closing(Journal(folder / JOURNAL)) as database:
+        changes: list[Change] = []
+        for log in database.logs():
+            if own := [found.entry for found in damaged if found.entry and found.file.parent.name == log.id]:
+                changes += _without(folder / "segments" / log.id, log, own)
+        await database.commit(changes)
+
+
+def _without(folder: Path, log: LogRecord, entries: Sequence[Entry]) -> Iterator[Change]:
+    for entry in entries:
+        yield journal.remove_segment(log.id, Segment(folder, entry, is_new=False))
+    extents = [entry.extent for entry in entries if is_history(entry)]
+    # Others may know the lost rows' positions, so no new row may have them.
+    reached = max([log.reached, *(extent.end for extent in extents)])
+    arrival = max([log.arrival, *(extent.last_arrival for extent in extents)])
+    yield journal.set_bounds(log.id, log.start, reached, arrival)
+    if len(extents) < len(entries):
+        yield journal.set_latest_end(log.id, log.start)

@@ -1,0 +1,79 @@
+"""`rgma check`."""
+
+import shutil
+
+import pytest
+from clocked import ManualClock, NodeThread
+from observing import files, numbered
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    with NodeThread(tmp_path_factory.mktemp("sound") / "data", ManualClock()) as node:
+        node.sql("CREATE TABLE t (k TEXT PRIMARY KEY, n BIGINT)")
+        node.load("t", numbered(0, 1500))
+        node.sql("CHECKPOINT")
+        node.sql("INSERT INTO t VALUES ('only in the journal', -1)")
+    return node.data
+
+
+@pytest.fixture
+def ral(sound, tmp_path):
+    """A stopped node."""
+    return NodeThread(shutil.copytree(sound, tmp_path / "data"), ManualClock())
+
+
+def flip(path, at):
+    content = bytearray(path.read_bytes())
+    content[at] ^= 1
+    path.write_bytes(content)
+
+
+def test_a_running_node_is_checked_but_not_changed(ral, rgma):
+    with ral:
+        ended = rgma("check", "--data", ral.data)
+        assert ended.status == 0 and "is sound: 1,501 rows" in ended.out
+        assert "Another node is using" in rgma("check", "--discard", "--data", ral.data).err
+
+
+def test_each_damaged_file_is_named_with_its_cost(ral, rgma):
+    view, history = files(ral)
+    flip(history, 100)
+    view.unlink()
+    (ral.data / "owner.token").write_text("")
+    ended = rgma("check", "--data", ral.data)
+    lines = ended.out.splitlines()
+    costs = dict(zip(lines[:-1:2], lines[1::2], strict=True))
+    assert ended.status == 1 and len(costs) == 3 and "owner.token is empty." in costs
+    assert costs[f"{history.relative_to(ral.data)} does not match its checksum."] == (
+        "  Cost: 1,500 of the rows of the table t, "
+        "which arrived from 2030-01-01 00:00:00 to 2030-01-01 00:00:00 UTC."
+    )
+    assert "latest rows of the table t" in costs[f"{view.relative_to(ral.data)} is missing."]
+
+
+@pytest.mark.parametrize("name", ["journal.sqlite", "catalog.sqlite", "node.json"])
+@pytest.mark.parametrize("kept", [None, 0, 0.5])
+def test_a_missing_or_cut_file_is_named(ral, rgma, name, kept):
+    content = (path := ral.data / name).read_bytes()
+    path.unlink() if kept is None else path.write_bytes(content[: int(len(content) * kept)])
+    ended = rgma("check", "--data", ral.data)
+    assert ended.status == 1 and ended.out.startswith(f"{name} is "), ended
+
+
+def test_a_flipped_bit_in_the_journals_rows_is_found(ral, rgma):
+    journal = ral.data / "journal.sqlite"
+    flip(journal, journal.read_bytes().index(b"only in the journal"))
+    assert rgma("check", "--data", ral.data).out.startswith("journal.sqlite is damaged")
+
+
+@pytest.mark.parametrize(("role", "history"), [("latest", 1501), ("merged", 1)])
+def test_discarding_costs_no_more_than_was_said(ral, rgma, role, history):
+    [file] = files(ral, f"{role}-*")
+    flip(file, 100)
+    assert rgma("check", "--discard", "--data", ral.data).status == 0
+    assert (ral.data / "damaged" / file.name).exists() and rgma("check", "--data", ral.data).status == 0
+    with ral:
+        assert ral.value("SELECT count(n) FROM history(t)") == history
+        assert ral.rows("SELECT n FROM t ORDER BY n") == [[n] for n in (-1, *range(1400, 1500))]
+        ral.sql("CHECKPOINT")

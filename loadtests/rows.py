@@ -17,6 +17,7 @@ from loadtests.measures import (
     sensors,
     shell,
     streams,
+    trace_analysis,
     tracing,
     web,
     writes,
@@ -171,6 +172,10 @@ ROWS = [
         tracing.ping_pong, NANOSECONDS, at_most(100e-9), system=FastPath),
     Row("trace-read", "Events from a program to Arrow, none lost",
         tracing.read, ROWS_A_SECOND, at_least(40e6), system=FastPath),
+    Row("trace-profile", "Profile of 100 M events",
+        trace_analysis.profile, SECONDS, at_most(10)),
+    Row("trace-profile-memory", "The same, the node's peak memory",
+        trace_analysis.profile_memory, BYTES, at_most(2e9)),
     *(Row(f"{name}-{size}", f"{work}, {rows}",
           partial(drivers.ours, case, many), SECONDS, at_most(bound),
           Node, partial(drivers.plain, case, many))

@@ -75,8 +75,8 @@ class Node(Server):
     def create(self) -> None:
         self.execute(f"CREATE TABLE load ({sql_columns(self.workload.schema, self.keyed)}) WITH (time = ts)")
 
-    def bulk(self, stream: bytes | Iterable[memoryview]) -> None:
-        self._post(self._connection, "/bulk/load", stream, _ARROW)
+    def bulk(self, stream: bytes | Iterable[memoryview], table: str = "load") -> None:
+        self._post(self._connection, f"/bulk/{table}", stream, _ARROW)
         self.await_reply()
 
     def publish(self, declaration: bytes, stream: bytes) -> None:

@@ -73,6 +73,11 @@ WITH jobs AS (
     'Findings that this puts in doubt are left out.')
   FROM jobs
   WHERE with_gaps + with_summaries + confused > 0
+  UNION ALL
+  SELECT gid, owner, 0, 'incomplete', NULL, NULL, NULL, NULL,
+    format('{} events on {} could not be stored, so anything that is said of its ranks may be wrong.', unstored, host)
+  FROM monitor.trace_hosts
+  WHERE unstored > 0
 )
 SELECT
   gid, owner,

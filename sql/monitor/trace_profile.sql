@@ -44,6 +44,7 @@ SELECT
     AS may_recurse,
   bool_and(is_exact AND (name = '(program)' AND has_restarted) IS NOT true) AS is_exact
 FROM entries
-GROUP BY gid, owner, host, rank, name;
+GROUP BY gid, owner, host, rank, name
+HAVING max(sign) = 1;
 
 GRANT SELECT ON trace_profile TO PUBLIC;

@@ -52,8 +52,8 @@ def test_a_view_has_the_columns_that_it_lists_and_a_gid_reaches_its_table(nodes,
     assert plan.reads == {view.name.folded, *view.reads}
     assert all(re.search(r"WHERE .*gid = 'g'", source.share.rows) for source in plan.sources)
     sends_events = "monitor.trace_messages" in plan.reads
-    assert [bool(source.share.reduced) for source in plan.sources].count(False) == sends_events
-    assert len(plan.sources) == 1 + sends_events
+    scans = [source.share for source in plan.sources if source.table.name.table == "trace_events"]
+    assert sorted(bool(scan.reduced) for scan in scans) == [False] * sends_events + [True]
 
 
 def test_profile_with_recursion_threads_and_a_rank_that_comes_late(job, ask):
@@ -176,3 +176,12 @@ def test_a_worker_sends_totals(nodes, job, ask):
     steps = nodes["site"].rows("EXPLAIN FROM monitor.trace_profile WHERE gid = 'g'")
     [asked] = [detail for step, node, detail in steps if (step, node) == ("ask", "worker")]
     assert "gid = 'g'" in asked and "GROUP BY" in asked
+
+
+def test_events_that_were_refused_are_the_first_finding(nodes, job, ask):
+    job.process(0).enter("MPI_Recv", 1)
+    nodes["site"].sql(
+        "INSERT INTO monitor.trace_hosts (gid, owner, host, unstored) VALUES (?, 'alice', 'site', 5)",
+        [job.gid],
+    )
+    assert ask("kind", "findings", "ORDER BY place") == [("incomplete",), ("hang",), ("blocked",)]

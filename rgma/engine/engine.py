@@ -59,12 +59,15 @@ from rgma.model.table import Name, Table
 from rgma.peer.network import Dial
 from rgma.producer.responders import Responder, Responders
 from rgma.producer.sensors import Sensors
-from rgma.store.journal import Reply
+from rgma.store.journal import Reply, set_note
 from rgma.store.store import Store
 from rgma.store.stored import StoredTable
 from rgma.store.usage import Usage
 
 BUILT_IN = (*system.TABLES, *topology.TABLES, "rgma.audit")
+# The journal's note that this keeper has another node's copy in place of its lost catalog. That copy
+# may have missed its last holdings, and queries would then skip the rows under them.
+CATALOG_TAKEN = "catalog taken"
 
 # Characters that take about a millisecond, which is less than a thread would be worth.
 _SCANNED_ON_THE_LOOP = 128 << 10
@@ -156,6 +159,10 @@ class Engine:
     def _report(self, ids: Collection[str] | None) -> Report:
         return self.archivers.report(ids)
 
+    @property
+    def has_anothers_catalog(self) -> bool:
+        return bool(self.store.journal.notes(CATALOG_TAKEN))
+
     async def open(self, *, may_be_restored: bool) -> None:
         await self.store.open(
             self.catalog.schema.stored_at(self.membership.me.id).values(), self.catalog.dropped
@@ -168,7 +175,8 @@ class Engine:
 
     async def join(self) -> None:
         await self.membership.start()
-        await self._mend_holdings()
+        if not self.has_anothers_catalog:
+            await self._mend_holdings()
         directory = self.catalog.directory
 
         def mend_if_replaced() -> None:
@@ -180,14 +188,24 @@ class Engine:
 
         self.catalog.watchers.add(mend_if_replaced)
 
-    async def _mend_holdings(self) -> None:
+    async def recover(self) -> None:
+        """For a restored folder, before it answers."""
+        await self.membership.recover()
+        if self.has_anothers_catalog:
+            await self._mend_holdings(may_be_narrow=True)
+            await self.store.journal.commit([set_note(CATALOG_TAKEN, None)])
+
+    async def _mend_holdings(self, *, may_be_narrow: bool = False) -> None:
         """In case the catalog was rebuilt, or is out of date."""
         me, directory = self.membership.me.id, self.catalog.directory
         for table in list(self.catalog.schema.tables.values()):
             holding, stored = directory.holdings.get(table.id, {}).get(me), self.store.tables.get(table.id)
             if holding and holding.on_demand is not None:
                 self.responders.withdraw_absent(table.id)
-            if stored and stored.files + stored.log.parts and not (holding and holding.stored is not None):
+            has_rows = stored and stored.files + stored.log.parts
+            if has_rows and may_be_narrow:
+                await self.holdings.widen(table, ALWAYS)
+            elif has_rows and not (holding and holding.stored is not None):
                 with suppress(TemporaryError):
                     await self.holdings.widen(table, ALWAYS)
 

@@ -31,6 +31,12 @@ _COSTS = {
     "node.pem": "None: the node replaces it.",
 }
 _REQUIRED = (JOURNAL, CATALOG, "node.json")
+_NOT_THE_FILES_FAULT = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_READONLY,
+)
 _UNREADABLE = (sqlite3.DatabaseError, ValueError, ssl.SSLError, RgmaError)
 
 
@@ -109,8 +115,8 @@ def _problem(folder: Path, name: str, manifest: Manifest | None) -> str | None:
         elif path.suffix == ".token" and not path.read_text().strip():
             return "is empty"
     except _UNREADABLE as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
-            raise  # That is about whoever is checking.
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_FILES_FAULT:
+            raise
         return f"is damaged ({str(error).rstrip('.')})"
     return None
 

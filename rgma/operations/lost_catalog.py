@@ -12,7 +12,8 @@ from rgma.catalog.catalog import Catalog
 from rgma.catalog.directory import Node, log_id
 from rgma.catalog.keyvalue import KeyValue
 from rgma.catalog.replication import whole_copy
-from rgma.model.errors import PermanentError
+from rgma.engine.engine import CATALOG_TAKEN
+from rgma.model.errors import PermanentError, quoted
 from rgma.model.hidden import HIDDEN
 from rgma.model.storage import make_folder, sync_folder
 from rgma.model.table import Table
@@ -49,14 +50,18 @@ def restore_catalog(settings: Settings, source: str, join_token: str) -> Catalog
             raise PermanentError("conflict", f"{source} does not have the catalog that {folder} belongs to.")
         # As a restored folder, it will ask the others for newer copies before it answers.
         remember(folder, replace(memory, marker=None))
-        asyncio.run(_fit_journal(folder, memory.id, catalog, source))
+        asyncio.run(_fit_journal(folder, memory, catalog, source))
         _swap_in(whole, folder)
     return catalog
 
 
 async def _fetch(settings: Settings, memory: Memory, url: str, join_token: str, path: Path) -> None:
+    try:
+        address = URL(url)
+    except ValueError as error:
+        raise PermanentError("invalid_request", f"{quoted(url)} is no URL: {error}.") from None
     trust = Trust(settings, memory, join_token)
-    await trust.check_scheme(URL(url))
+    await trust.check_scheme(address)
     me = Node(memory.id, settings.name, is_worker=memory.is_worker)
     async with AsyncExitStack() as stack:
         dialler = Dialler(trust, me, memory.catalog, through_proxy=settings.outbound_only)
@@ -82,9 +87,9 @@ def _take(other: Path, memory: Memory, path: Path) -> None:
         copy_database(database, path)
 
 
-async def _fit_journal(folder: Path, node: str, catalog: Catalog, source: str) -> None:
+async def _fit_journal(folder: Path, memory: Memory, catalog: Catalog, source: str) -> None:
     """Make logs for the tables that were defined while this node was away."""
-    tables = catalog.schema.stored_at(node)
+    tables = catalog.schema.stored_at(memory.id)
     with closing(Journal(folder / JOURNAL)) as database:
         slots = {log.id: {s for e in database.entries(log.id) for s in e.columns} for log in database.logs()}
         for id, tail in database.tails():
@@ -95,10 +100,11 @@ async def _fit_journal(folder: Path, node: str, catalog: Catalog, source: str) -
                 raise PermanentError(
                     "conflict", f"{source} has an older {table.name} than this node's rows. Use a newer copy."
                 )
-        new = [LogRecord(log_id(node, id), id) for id in tables]
+        new = [LogRecord(log_id(memory.id, id), id) for id in tables]
         for log in new:
             make_folder(folder / "segments" / log.id)
-        await database.commit([journal.add_log(log) for log in new])
+        note = [] if memory.join or memory.etcd else [journal.set_note(CATALOG_TAKEN, b"")]
+        await database.commit([*map(journal.add_log, new), *note])
 
 
 def _slots_ever(table: Table) -> set[str]:

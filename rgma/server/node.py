@@ -95,7 +95,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
                 stack.push_async_callback(engine.close)
                 tokens = stack.enter_context(closing(Tokens(folder, clock, partial(_audit_token, engine))))
                 sign_in = SignIn(settings, token_in(owner_token_path(folder)), trust, tokens, clock)
-                may_be_restored = memory.marker != marker_of(folder)
+                may_be_restored = memory.marker != marker_of(folder) or engine.has_anothers_catalog
                 await engine.open(may_be_restored=may_be_restored)
                 servlets = Servlets(engine, settings.rgma6, settings.certificate, settings.key)
                 enrolment = Enrolment(settings, trust, engine.membership, is_keeper=not join)
@@ -149,7 +149,7 @@ async def running_node(settings: Settings, clock: Clock) -> AsyncIterator[Node]:
             await web.SockSite(runner, local, backlog=4096).start()
         await open_rgma6_port(runner, settings)
         if may_be_restored:
-            await engine.membership.recover()
+            await engine.recover()
             recovered.set()
         if settings.archive_children:
             engine.archivers.archive_children()

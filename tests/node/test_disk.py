@@ -135,8 +135,11 @@ def test_a_budget_bounds_all_rows_and_an_archive_catches_up_once_there_is_room(t
         node.sql("CREATE ARCHIVE kept ON t")
         eventually(lambda: "Archive kept cannot take rows" in node.log.read_text())
         assert node.value("SELECT count(*) FROM history(t)") == 600
+        first = noise["noise"][0].as_py().hex()
+        assert node.sql(f"DELETE FROM t WHERE noise = unhex('{first}')") == {"deleted": 1}
         node.sql("DROP TABLE other")
         eventually(lambda: node.value("SELECT lag FROM rgma.archives") == 0)
+        assert node.value("SELECT count(*) FROM history(t)") == 599
 
 
 @pytest.mark.parametrize("harm", ["flipped", "cut", "swapped"])

@@ -197,7 +197,38 @@ def test_a_member_gets_a_catalog_that_has_moved_on_but_no_strangers_or_stale_one
         (member.data / "catalog.sqlite").unlink()
         mend = ("restore", "--data", member.data, "--catalog-from")
         assert "does not have the catalog" in rgma(*mend, stranger.url).err
+        assert "is no URL" in rgma(*mend, "http://[x").err
         assert "has an older t" in rgma(*mend, tmp_path / "stale").err
         assert rgma(*mend, ral.url).status == 0
     member.sql("INSERT INTO newer VALUES (7)")
     assert ral.rows("SELECT note, newer.n FROM t, newer WHERE k = 'm'") == [["noted", 7]]
+
+
+def test_a_copy_that_missed_the_keepers_last_holding_hides_no_row(nodes, rgma):
+    keeper, member = nodes.of("keeper", "member")
+    keeper.sql("CREATE TABLE t (k TEXT PRIMARY KEY)")
+
+    def publish(key):
+        headers = keeper.declare(key, "t", f"k = '{key}'")
+        assert keeper.post(f"INSERT INTO t VALUES ('{key}')", headers=headers).status == 200
+
+    publish("early")
+    assert member.rows("FROM t") == [["early"]]
+    member.stop()
+    publish("late")
+    with stopped(keeper):
+        assert rgma("restore", "--data", keeper.data, "--catalog-from", member.data).status == 0
+        member.start()
+    assert keeper.rows("FROM t WHERE k = 'late'") == member.rows("FROM t WHERE k = 'late'") == [["late"]]
+
+
+def test_a_worker_gets_its_part_of_the_catalog_from_its_site_alone(nodes, ral, rgma):
+    ral.sql("CREATE TABLE heat (host TEXT PRIMARY KEY, degrees INT)")
+    worker = nodes.add_worker("w1", ral)
+    worker.sql("INSERT INTO heat VALUES ('w1', 40)")
+    with stopped(worker):
+        (worker.data / "catalog.sqlite").unlink()
+        mend = ("restore", "--data", worker.data, "--catalog-from")
+        assert "its site's URL" in rgma(*mend, ral.data).err
+        assert rgma(*mend, ral.url).status == 0
+    assert ral.rows("FROM heat") == [["w1", 40]]

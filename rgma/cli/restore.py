@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from datetime import UTC
 
 from rgma.cli.folders import report, settings_from, working_on
 from rgma.cli.running import print_lines
@@ -25,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
             restore(backup, folder)
             print_lines(
                 [
-                    f"Restored the backup of {manifest.started:%Y-%m-%d %H:%M:%S} UTC.",
+                    f"Restored the backup of {manifest.started.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC.",
                     "Tokens that were revoked since then work again, and rows that were deleted are back.",
                 ]
             )

@@ -14,11 +14,15 @@ CREATE VIEW trace_messages (
   received_by   VARCHAR,       -- The call that completed the receive.
   thread        INTEGER,       -- The receiver's thread.
   waiting_since TIMESTAMP_NS,  -- When that call began, if it is one of MPI's or PVM's that block.
-  is_exact      BOOLEAN        -- No earlier message of either rank can be missing, so these two sides belong together.
+  is_exact      BOOLEAN        -- The two sides belong together. If one is NULL, no gap in the trace can be why.
 ) AS
-WITH ends AS (
+WITH processes AS (
+  SELECT gid, owner, host, pid, rank, run, is_distinct, last_gap IS NULL AND NOT summarised AS is_whole,
+    bool_and(last_gap IS NULL AND NOT summarised) OVER (PARTITION BY gid, owner, run) AS run_is_whole
+  FROM monitor.trace_processes
+), ends AS (
   SELECT gid, owner, host, pid, thread, time, kind, name, peer, tag, communicator, bytes, sequence,
-    max(CASE kind WHEN 'enter' THEN time END) OVER in_call AS entered
+    last_value(CASE kind WHEN 'enter' THEN time END IGNORE NULLS) OVER in_call AS entered
   FROM monitor.trace_events
   WHERE count IS NULL AND kind IN ('send', 'multicast', 'receive', 'enter') AND (kind <> 'enter' OR name IN (
     'MPI_Recv', 'MPI_Mrecv', 'MPI_Sendrecv', 'MPI_Sendrecv_replace', 'MPI_Wait', 'MPI_Waitall', 'MPI_Waitany',
@@ -28,7 +32,7 @@ WITH ends AS (
   QUALIFY kind <> 'enter'
 ), numbered AS (
   SELECT
-    p.gid, p.owner, p.run, e.communicator, e.tag, e.bytes, e.time, e.name, e.thread, e.entered,
+    p.gid, p.owner, p.run, p.run_is_whole, e.communicator, e.tag, e.bytes, e.time, e.name, e.thread, e.entered,
     e.kind = 'receive' AS is_receive,
     CASE e.kind WHEN 'receive' THEN e.peer ELSE p.rank END AS sender,
     CASE e.kind WHEN 'receive' THEN p.rank ELSE e.peer END AS receiver,
@@ -38,10 +42,9 @@ WITH ends AS (
     ) AS k,
     -- A process numbers its messages from 0, so the first that is missing leaves a hole.
     p.is_distinct AND (
-      (p.last_gap IS NULL AND NOT p.summarised)
-      OR dense_rank() OVER (PARTITION BY p.gid, p.owner, p.host, p.pid ORDER BY e.sequence) = e.sequence + 1
+      p.is_whole OR dense_rank() OVER (PARTITION BY p.gid, p.owner, p.host, p.pid ORDER BY e.sequence) = e.sequence + 1
     ) AS is_exact
-  FROM monitor.trace_processes AS p
+  FROM processes AS p
   JOIN ends AS e ON e.gid = p.gid AND e.owner = p.owner AND e.host = p.host AND e.pid = p.pid
   WHERE p.rank IS NOT NULL
 )
@@ -50,7 +53,7 @@ SELECT
   max(time) FILTER (NOT is_receive) AS sent_at, any_value(name) FILTER (NOT is_receive) AS sent_by,
   max(time) FILTER (is_receive) AS received_at, any_value(name) FILTER (is_receive) AS received_by,
   max(thread) FILTER (is_receive) AS thread, max(entered) FILTER (is_receive) AS waiting_since,
-  bool_and(is_exact) AS is_exact
+  bool_and(is_exact) AND (count(*) = 2 OR bool_and(run_is_whole)) AS is_exact
 FROM numbered
 GROUP BY gid, owner, run, sender, receiver, communicator, tag, k;
 

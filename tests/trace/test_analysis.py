@@ -151,7 +151,7 @@ def test_nothing_after_a_loss_passes_for_exact(job, ask):
     a.send(1, 1), next(a.sequence), a.send(1, 9), a.enter("MPI_Recv", 10)
     a.note("lost", 11, thread=0, count=3)
     b.receive(0, 0, 1), b.receive(0, 1, 2), b.receive(0, 9, 9), b.end(9)
-    assert ask("is_exact", "messages", "AND sent_at IS NOT NULL ORDER BY sent_at") == [(True,), (False,)]
+    assert ask("is_exact", "messages", "ORDER BY received_at") == [(True,), (False,), (False,)]
     assert ask("seconds", "late_senders") == [(1,)]
     assert ask("DISTINCT rank, is_exact", "profile") == [(0, False), (1, True)]
     assert ask("is_exact", "matrix") == ask("is_exact", "open_calls") == [(False,)]

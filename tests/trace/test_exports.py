@@ -7,6 +7,7 @@ from collections import defaultdict
 import otf2
 import pytest
 from made_traces import EPOCH, Job
+from monitoring import signed_in
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 from rgma.cli.main import main
@@ -51,9 +52,16 @@ def rgma(node, stored, monkeypatch, tmp_path, capsys):
 
 def test_report(rgma):
     text = rgma("report", GID).out
-    print(text)
     assert "Rank 2 sends late: rank 0 waited 2.000 s" in text and "1 of 3 processes have gaps" in text
     assert "main\\x1b[2J > MPI_Recv with rank 1 (tag 9)" in text and "\x1b" not in text
+
+
+def test_a_user_sees_only_their_own_jobs(rgma, node, monkeypatch):
+    bob = signed_in(node, "bob")
+    assert bob.rows("SELECT gid, owner FROM monitor.trace_processes") == [["shared", "bob"]]
+    monkeypatch.setenv("RGMA_TOKEN", bob.token)
+    assert rgma("report", "shared").out.startswith("Job shared of bob: 2 events")
+    assert "no trace" in rgma("report", GID, status=1).err
 
 
 def test_refusals(rgma, tmp_path):

@@ -18,6 +18,7 @@ from loadtests.measures import (
     shell,
     streams,
     trace_analysis,
+    trace_tables,
     tracing,
     web,
     writes,
@@ -29,6 +30,7 @@ from loadtests.systems.monitors import NodeExporter, Site
 from loadtests.systems.node import FilteredNode, Node, RuledNode
 from loadtests.systems.postgres import Postgres
 from loadtests.systems.tracers import FastPath, Lttng, Otf2
+from loadtests.systems.tracing_nodes import ForwardedNode, TracingChain, TracingNode
 from loadtests.targets import (
     A_SECOND,
     BYTES,
@@ -176,6 +178,17 @@ ROWS = [
         trace_analysis.profile, SECONDS, at_most(10)),
     Row("trace-profile-memory", "The same, the node's peak memory",
         trace_analysis.profile_memory, BYTES, at_most(2e9)),
+    Row("trace-stored", "Events from a program to queryable and on disk, none lost",
+        trace_tables.stored, ROWS_A_SECOND, at_least(8e6), system=TracingNode),
+    Row("trace-lttng", "The same, against recording and then babeltrace2",
+        trace_tables.stored, ROWS_A_SECOND, at_least(1), Lttng, trace_tables.recorded_and_read,
+        system=TracingNode),
+    Row("trace-forwarded", "The same, read by rgma run and sent over /bulk",
+        trace_tables.stored, ROWS_A_SECOND, at_least(8e6), system=ForwardedNode),
+    Row("trace-delay", "An event to a subscriber two nodes away, 95th percentile",
+        trace_tables.delay, SECONDS, at_most(0.1), system=TracingChain),
+    Row("trace-disk", "Disk for an event of an MPI program",
+        trace_tables.disk, BYTES, at_most(4), system=TracingNode),
     *(Row(f"{name}-{size}", f"{work}, {rows}",
           partial(drivers.ours, case, many), SECONDS, at_most(bound),
           Node, partial(drivers.plain, case, many))

@@ -36,6 +36,9 @@ struct clocks {
 void rgma_trace_read_clocks(struct clocks *clocks);
 int64_t rgma_trace_acquire(const _Atomic int64_t *word);
 void rgma_trace_release(_Atomic int64_t *word, int64_t value);
+struct pulse;
+void rgma_trace_aim_pulse(struct pulse *pulse, _Atomic int64_t *const *words, size_t count);
+void rgma_trace_pulse(struct pulse *pulse);
 
 #pragma GCC visibility pop
 #endif

@@ -1,5 +1,7 @@
-/* The three things that the reader cannot do in Python. */
+/* What the reader cannot do in Python. */
 #define _GNU_SOURCE
+#include <pthread.h>
+
 #include "internal.h"
 
 /* Of a few tries, keeps the one that was least interrupted. */
@@ -25,4 +27,35 @@ int64_t rgma_trace_acquire(const _Atomic int64_t *word)
 void rgma_trace_release(_Atomic int64_t *word, int64_t value)
 {
     atomic_store_explicit(word, value, memory_order_release);
+}
+
+/* It starts as zeros, which is an unlocked mutex too. */
+struct pulse {
+    _Atomic int64_t until; /* By the monotonic clock. */
+    pthread_mutex_t lock;  /* Guards the list, and keeps its words mapped. */
+    _Atomic int64_t *const *words;
+    size_t count;
+};
+_Static_assert(sizeof(struct pulse) <= 128, "rgma/trace/pulse.py makes room for it");
+
+void rgma_trace_aim_pulse(struct pulse *pulse, _Atomic int64_t *const *words, size_t count)
+{
+    pthread_mutex_lock(&pulse->lock);
+    pulse->words = words;
+    pulse->count = count;
+    pthread_mutex_unlock(&pulse->lock);
+}
+
+/* Returns once the list is empty. */
+void rgma_trace_pulse(struct pulse *pulse)
+{
+    for (size_t count = 1; count;) {
+        nanosleep(&(struct timespec){.tv_nsec = 15 * 1000 * 1000}, NULL);
+        int64_t now = (int64_t)nanoseconds(CLOCK_MONOTONIC);
+        pthread_mutex_lock(&pulse->lock);
+        count = pulse->count;
+        for (size_t i = 0; i < count && now < rgma_trace_acquire(&pulse->until); i++)
+            rgma_trace_release(pulse->words[i], now);
+        pthread_mutex_unlock(&pulse->lock);
+    }
 }

@@ -10,6 +10,7 @@ from http.client import HTTPConnection, HTTPResponse
 from importlib import metadata
 from itertools import islice
 from pathlib import Path
+from types import MappingProxyType
 
 import pyarrow as pa
 
@@ -30,6 +31,7 @@ class Node(Server):
     latest = "load"
     arguments: Sequence[str] = ()
     join_token = ""
+    environment: Mapping[str, str] = MappingProxyType({})
 
     @classmethod
     def version(cls) -> str:
@@ -52,7 +54,7 @@ class Node(Server):
                     f"{LOOPBACK}:{self.port}",
                     *self.arguments,
                 ],
-                env=os.environ | {"RGMA_JOIN_TOKEN": self.join_token},
+                env=os.environ | {"RGMA_JOIN_TOKEN": self.join_token, **self.environment},
                 log=self.folder.with_suffix(".log"),
                 is_ready=self._is_healthy,
             )

@@ -62,7 +62,7 @@ class FastPath(Tracer):
         return run(["cc", "--version"]).splitlines()[0]
 
     def start(self) -> None:
-        self._loop = self.build("fastpath.c", *library.compiler_flags(), *library.linker_flags())
+        self.program = self.build("fastpath.c", *library.compiler_flags(), *library.linker_flags())
 
     def read(self, command: Command, mode: Mode = Mode.ON) -> Reading:
         """Run a program under a reader. The events exclude the reader's own rows, and count no losses."""
@@ -79,7 +79,7 @@ class FastPath(Tracer):
             return Reading(job.result(), events, time.perf_counter() - began)
 
     def loop(self, events: int, mode: Mode = Mode.ON) -> Reading:
-        reading = self.read([self._loop, str(events)], mode)
+        reading = self.read([self.program, str(events)], mode)
         expect("Events read", reading.events, 0 if mode is Mode.OFF else events)
         return reading
 
@@ -101,21 +101,28 @@ class Lttng(Tracer):
         self._loop = self.build("lttng.c", "-llttng-ust", "-ldl")
 
     def cpu_per_event(self, events: int) -> float:
+        return float(self.record_and_read(events).output)
+
+    def record_and_read(self, events: int) -> Reading:
+        """Timed from the program's start, which leaves out that of the daemon."""
         steps = [
             "lttng-sessiond --daemonize --no-kernel",
             "lttng -q create bench --output=recorded",
             "lttng -q enable-channel -u --blocking-timeout=inf --subbuf-size=1M --num-subbuf=4 lossless",
             "lttng -q enable-event -u --channel=lossless 'bench:*'",
             "lttng -q start",
+            "date +%s.%N",
             f"LTTNG_UST_ALLOW_BLOCKING=1 {shlex.quote(str(self._loop))} {events}",
             "lttng -q destroy",
             "babeltrace2 recorded --component=sink.utils.counter --params=step=+0",
+            "date +%s.%N",
             "rm -r recorded",
         ]
         home = os.environ | {"LTTNG_HOME": str(self.folder)}
         output = run(isolated("; ".join(steps)), cwd=self.folder, env=home)
         expect("Events recorded", re.findall(r"(\d+) Event messages", output), [str(events)])
-        return float(output.split()[0])
+        began, cpu_per_event, *_, ended = output.split()
+        return Reading(cpu_per_event, events, float(ended) - float(began))
 
 
 class Otf2(Tracer):

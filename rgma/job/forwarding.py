@@ -1,5 +1,6 @@
 """Reads a job's events inside its wrapper, and sends them to a node over /bulk."""
 
+import io
 import os
 import threading
 import time
@@ -60,10 +61,10 @@ class Forwarder:
         return self._trace if process.uid == os.geteuid() else None
 
     def _store(self, _: Trace, events: pa.RecordBatch, number: int) -> None:
-        sink = pa.BufferOutputStream()
+        sink = io.BytesIO()
         with pa.ipc.new_stream(sink, events.schema) as stream:
             stream.write_batch(events)
-        request = protocol.bulk(EVENTS, sink.getvalue().to_pybytes(), Format.ARROW)
+        request = protocol.bulk(EVENTS, sink.getvalue(), Format.ARROW)
         with self._ticket_in_hand() as ticket:
             request = replace(
                 request, headers={**request.headers, "Rgma-Ticket": ticket}, silence=_SILENCE_SECONDS

@@ -1,6 +1,8 @@
 """Turns a write of any size into payloads that one quick commit can publish."""
 
+import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pyarrow as pa
@@ -12,31 +14,56 @@ from rgma.store.chunk import Chunk
 from rgma.store.commit import Payload
 from rgma.store.log import Log
 from rgma.store.merging import FULL_LABELLED_ROWS
-from rgma.store.segment import Role
+from rgma.store.segment import Role, Segment
 from rgma.store.writer import write_segment
 
 _JOURNAL_BYTES = 1 << 20  # Above this, a file of its own is quicker than the journal.
 _SEGMENT_ROWS = 1 << 20
+_WRITERS, _ROWS_WORTH_A_THREAD = min(4, os.cpu_count() or 1), 1 << 17
 
 
 def stage(log: Log, table: Table, batches: Iterable[pa.RecordBatch], cache: WindowCache) -> list[Payload]:
     """Blocks. Nothing is published until the payloads are committed."""
     payloads: list[Payload] = []
     total = 0
+
+    def write(batch: pa.RecordBatch) -> Segment:
+        role = Role.MERGED if table.labels and len(batch) > FULL_LABELLED_ROWS else Role.FRESH
+        segment = write_segment(log.folder, table, role, [Chunk(batch, {})])
+        on_failure.callback(segment.discard)
+        if log.watchers:
+            cache.remember(segment, _plain(batch))
+        return segment
+
     with ExitStack() as on_failure:
         for batch in _regrouped(batches):
             total += plain_size(batch)
             if total <= _JOURNAL_BYTES:
                 payloads.append(_plain(batch))
                 continue
-            role = Role.MERGED if table.labels and len(batch) > FULL_LABELLED_ROWS else Role.FRESH
-            segment = write_segment(log.folder, table, role, [Chunk(batch, {})])
-            on_failure.callback(segment.discard)
-            payloads.append(segment)
-            if log.watchers:
-                cache.remember(segment, _plain(batch))
+            first, *others = _shares(_without_nulls(batch, table), table)
+            with ThreadPoolExecutor(_WRITERS, "rgma-encode") as helpers:
+                rest = helpers.map(write, others)
+                payloads += [write(first), *rest]
         on_failure.pop_all()
     return payloads
+
+
+def _shares(batch: pa.RecordBatch, table: Table) -> list[pa.RecordBatch]:
+    """One for each core, as a file is encoded by one. A keyed table's latest view has work for the others."""
+    count = 1 if table.key else max(1, min(_WRITERS, len(batch) // _ROWS_WORTH_A_THREAD))
+    step = -(-len(batch) // count)
+    return [batch.slice(start, step) for start in range(0, len(batch), step)]
+
+
+def _without_nulls(batch: pa.RecordBatch, table: Table) -> pa.RecordBatch:
+    """A user's column that a file lacks is NULL. Parquet needs at least one."""
+    kept = [
+        slot
+        for slot, array in zip(batch.schema.names, batch.columns, strict=True)
+        if array.null_count < len(batch) or slot not in table.by_slot
+    ]
+    return batch.select(kept) if kept else batch
 
 
 def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -20,7 +20,7 @@ from rgma.store.segment import Entry, Extent, FileColumn, Role, Segment, checksu
 from rgma.store.versions import stamps
 
 _GROUP_ROWS, _GROUP_BYTES = 65_536, 6 << 20
-_ROWS_WORTH_A_TRIAL, _TRIAL_ROWS = 4096, 65_536
+_ROWS_WORTH_A_TRIAL = 4096
 _DICTIONARY = "dictionary"
 
 
@@ -103,9 +103,9 @@ def _quick(sample: pa.RecordBatch, stamp: str | None) -> dict[str, Any]:
 
 
 def _small(sample: pa.RecordBatch) -> dict[str, Any]:
-    return _encoded(
-        {name: _best_encoding(sample.select([name])[:_TRIAL_ROWS]) for name in sample.schema.names}
-    )
+    if len(sample) > _GROUP_ROWS:  # No merge's first group, but a whole write, whose writer waits.
+        sample = sample[: 2 * _ROWS_WORTH_A_TRIAL]
+    return _encoded({name: _best_encoding(sample.select([name])) for name in sample.schema.names})
 
 
 def _encoded(encodings: Mapping[str, str]) -> dict[str, Any]:

@@ -23,6 +23,8 @@ _SIGNATURES = {
     "rgma_trace_read_clocks": (None, [c_void_p]),
     "rgma_trace_acquire": (c_int64, [c_void_p]),
     "rgma_trace_release": (None, [c_void_p, c_int64]),
+    "rgma_trace_aim_pulse": (None, [c_void_p, c_void_p, c_size_t]),
+    "rgma_trace_pulse": (None, [c_void_p]),
 }
 
 
@@ -52,6 +54,9 @@ def load(*, keep_gil: bool = False) -> ctypes.CDLL:
     """Loading starts nothing. Calls that may wait for a reader must give up the GIL."""
     library = (ctypes.PyDLL if keep_gil else ctypes.CDLL)(str(path_of("rgma_trace")))
     for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
+        if (function := getattr(library, name, None)) is None:
+            raise PermanentError(
+                "unsupported", "The tracing library is of another version. Install rgma again."
+            )
         function.restype, function.argtypes = result, arguments
     return library

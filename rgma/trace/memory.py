@@ -48,22 +48,22 @@ def _checked_size(descriptor: int) -> int:
 class Memory:
     def __init__(self, descriptor: int) -> None:
         size = _checked_size(descriptor)
-        self._address = _libc.mmap(
+        self.address = _libc.mmap(
             None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0
         )
-        if self._address == -1:
+        if self.address == -1:
             raise Damaged(f"its memory cannot be mapped: {os.strerror(ctypes.get_errno())}")
-        mapping = (ctypes.c_char * size).from_address(self._address)
-        weakref.finalize(mapping, _libc.munmap, self._address, size).atexit = False
+        mapping = (ctypes.c_char * size).from_address(self.address)
+        weakref.finalize(mapping, _libc.munmap, self.address, size).atexit = False
         self.bytes = np.frombuffer(memoryview(mapping), np.uint8)
         self._library = load(keep_gil=True)
 
     def __getitem__(self, word: int) -> int:
-        value: int = self._library.rgma_trace_acquire(self._address + word)
+        value: int = self._library.rgma_trace_acquire(self.address + word)
         return value
 
     def __setitem__(self, word: int, value: int) -> None:
-        self._library.rgma_trace_release(self._address + word, value)
+        self._library.rgma_trace_release(self.address + word, value)
 
     def take_losses(self) -> int:
         """How many events have been lost since this was last asked, by any reader."""

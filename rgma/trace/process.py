@@ -52,7 +52,7 @@ class Tracee:
         self.rings: list[Ring] = []
         self.is_connected = True
         self.has_successor = False  # A later connection has its pid.
-        self._page = page
+        self.page = page
         self._timeline = cycles if page[ProcessWord.CLOCK] == layout.CLOCK_OF_CYCLES else SystemTimeline()
         self._declarations = Declarations(page)
         self._rows: list[pa.RecordBatch] = []
@@ -68,13 +68,13 @@ class Tracee:
     def greet(self, clock_offset: int) -> None:
         """Let the process, which is waiting for a first pulse, run."""
         self._clock_offset = clock_offset
-        if not self._page[ProcessWord.PULSE]:
-            self._note("start", time=self._time_of(self._page[ProcessWord.STARTED]))
+        if not self.page[ProcessWord.PULSE]:
+            self._note("start", time=self._time_of(self.page[ProcessWord.STARTED]))
         self._switch(self.process.mode)
         self.pulse()
 
     def turn_away(self) -> None:
-        self._page[ProcessWord.ON] = 0
+        self.page[ProcessWord.ON] = 0
         self.pulse()
 
     def leave(self) -> None:
@@ -83,7 +83,7 @@ class Tracee:
         self._switch_on()
 
     def pulse(self) -> None:
-        self._page[ProcessWord.PULSE] = time.monotonic_ns()
+        self.page[ProcessWord.PULSE] = time.monotonic_ns()
 
     def add_ring(self, memory: Memory) -> None:
         self.rings.append(Ring(memory, self._declarations, self._timeline))
@@ -94,12 +94,12 @@ class Tracee:
         began = time.monotonic()
         ending = self._ending()  # First, so that the rings are read after its last event.
         if (mode := self.process.mode) is Mode.OFF:
-            self._page[ProcessWord.ON] = 0
+            self.page[ProcessWord.ON] = 0
         for ring in tuple(self.rings):
             for columns in ring.take(clock_offset):
                 yield self._keep(columns, ring.thread)
             self._note_losses(ring.memory, ring.thread)
-        self._note_losses(self._page, None)
+        self._note_losses(self.page, None)
         if mode is not self._mode or time.monotonic() > self._summary_due:
             self._rows += self._summary.take()
             self._summary_due = time.monotonic() + _SUMMARY_SECONDS
@@ -110,7 +110,7 @@ class Tracee:
 
     def end(self, how: str) -> None:
         self._rows += self._summary.take()
-        ended, status = self._page[ProcessWord.ENDED], self._page[ProcessWord.STATUS]
+        ended, status = self.page[ProcessWord.ENDED], self.page[ProcessWord.STATUS]
         if how == "exit":
             value = None if status == layout.NO_STATUS else status
             self._note("end", how, time=self._time_of(ended), value=value)
@@ -139,7 +139,7 @@ class Tracee:
 
     def _switch(self, mode: Mode) -> None:
         if mode is Mode.OFF:
-            self._page[ProcessWord.ON] = 0
+            self.page[ProcessWord.ON] = 0
         else:
             self._is_wanted = True
         if mode is not self._mode:
@@ -149,13 +149,13 @@ class Tracee:
             self._switch_on()
 
     def _switch_on(self) -> None:
-        if not self._page[ProcessWord.ON]:
-            self._page[ProcessWord.ON] = time.monotonic_ns()
+        if not self.page[ProcessWord.ON]:
+            self.page[ProcessWord.ON] = time.monotonic_ns()
 
     def _ending(self) -> str | None:
         if self.is_connected:
             return None
-        if self._page[ProcessWord.ENDED]:
+        if self.page[ProcessWord.ENDED]:
             return "exit"
         if self.has_successor:
             return "exec"
@@ -173,7 +173,7 @@ class Tracee:
         self._rows.append(events.one_row(kind, name, **(self._identity() | now | values)))
 
     def _identity(self) -> dict[str, int | None]:
-        rank = self._page[ProcessWord.RANK]
+        rank = self.page[ProcessWord.RANK]
         return {"pid": self.process.pid, "rank": rank if 0 <= rank < 2**31 else None}
 
     def _time_of(self, ticks: int) -> int:

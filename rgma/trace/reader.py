@@ -33,12 +33,13 @@ import pyarrow as pa
 from rgma.trace import sockets
 from rgma.trace.memory import Damaged, Memory
 from rgma.trace.process import Mode, Process, Tracee
+from rgma.trace.pulse import Pulse
 from rgma.trace.timeline import CycleTimeline
 
 __all__ = ["Batch", "Mode", "Process", "Reader"]
 
 MOST_PROCESSES_A_USER, MOST_RINGS_A_USER = 4096, 16384
-_SWEEP_SECONDS, _PULSE_SECONDS, _IDLE_SECONDS = 0.025, 0.015, 0.5
+_SWEEP_SECONDS, _IDLE_SECONDS = 0.025, 0.5
 _SWEEPS_SHARE = 0.2  # Of a core. With hundreds of processes, sweeps come less often.
 _MOST_BYTES = 64 << 20  # Of rows that wait to be handed out.
 _MOST_MESSAGES = 512  # From one socket in a turn.
@@ -79,7 +80,7 @@ class Reader:
     ) -> None:
         self.address = address or f"@rgma-trace-{secrets.token_hex(8)}"
         self.clock_offset = clock_offset
-        self._admit, self._patience = admit, patience
+        self._admit = admit
         self._cycles = CycleTimeline()
         self._lines: dict[int, _Line] = {}
         self._tracees: dict[Tracee, None] = {}
@@ -87,17 +88,17 @@ class Reader:
         self._ready: deque[Batch] = deque()
         self._process_counts, self._ring_counts = Counter[int](), Counter[int]()
         self._held_bytes = 0
-        self._next_sweep = self._last_turn = 0.0
+        self._next_sweep = 0.0
         self._was_busy = self._is_stopping = self._has_swept_last = self._is_done = False
         self._turn = threading.Lock()
-        self._closed, self._has_tracees = threading.Event(), threading.Event()
+        self._closed = threading.Event()
         self._cleanup = ExitStack()
         self._listener = self._cleanup.enter_context(sockets.listening(self.address))
         self._poll = self._cleanup.enter_context(select.epoll())
         self._poll.register(self._listener, select.EPOLLIN)
         self._bell, heard = map(self._cleanup.enter_context, socket.socketpair())
         self._poll.register(heard, select.EPOLLIN)
-        threading.Thread(target=self._pulse, name="trace-pulse", daemon=True).start()
+        self._pulse, self._are_tracees_new = Pulse(patience), False
 
     def __enter__(self) -> Self:
         return self
@@ -132,7 +133,7 @@ class Reader:
 
     def _one_by_one(self) -> Iterator[Batch]:
         while self._ready:
-            self._last_turn = time.monotonic()
+            self._pulse.prolong()
             yield self._ready.popleft()
 
     def stop(self) -> None:
@@ -145,7 +146,7 @@ class Reader:
         self._closed.set()
         self.stop()
         with self._turn:
-            self._has_tracees.set()  # So that the pulse's thread sees that we are closed.
+            self._pulse.close()
             self._is_done = True
             for tracee in self._tracees:
                 tracee.leave()
@@ -153,15 +154,6 @@ class Reader:
             for line in self._lines.values():
                 line.socket.close()
             self._lines, self._tracees, self._work = {}, {}, {}
-
-    def _pulse(self) -> None:
-        while self._has_tracees.wait() and not self._closed.wait(_PULSE_SECONDS):
-            if time.monotonic() - self._last_turn < self._patience:
-                self._pulse_each()
-
-    def _pulse_each(self) -> None:
-        for tracee in list(self._tracees):
-            tracee.pulse()
 
     # Draining
 
@@ -179,6 +171,7 @@ class Reader:
         is_last = self._is_stopping and not self._work and not self._has_swept_last
         until = min(deadline, self._next_sweep) if self._tracees else deadline
         self._listen(0 if self._work else until - time.monotonic())
+        self._aim_pulse()
         is_sweep = is_last or time.monotonic() >= self._next_sweep
         if is_sweep and not self._has_swept_last:
             self._has_swept_last = is_last
@@ -194,6 +187,11 @@ class Reader:
                 max(_SWEEP_SECONDS, spent / _SWEEPS_SHARE), _IDLE_SECONDS
             )
 
+    def _aim_pulse(self) -> None:
+        if self._are_tracees_new:
+            self._pulse.reach([tracee.page for tracee in self._tracees])
+            self._are_tracees_new = False
+
     def _schedule(self, tracee: Tracee) -> None:
         if tracee not in self._work and not tracee.process.has_ended:
             self._work[tracee] = tracee.drain(self.clock_offset)
@@ -201,7 +199,7 @@ class Reader:
     def _do_work(self) -> None:
         """A step of each process in turn, so that none can starve the others."""
         while self._work and self._held_bytes < _MOST_BYTES:
-            self._last_turn = time.monotonic()
+            self._pulse.prolong()
             tracee = next(iter(self._work))
             steps = self._work.pop(tracee)
             try:
@@ -220,12 +218,12 @@ class Reader:
                 self._ready.append(Batch(tracee.process, rows))
             if tracee.process.has_ended:
                 del self._tracees[tracee]
+                self._are_tracees_new = True
                 self._process_counts[tracee.process.uid] -= 1
                 self._ring_counts[tracee.process.uid] -= len(tracee.rings)
         for line in [line for line in self._lines.values() if line.process.has_ended]:
             self._hang_up(line)
-        if not self._tracees:
-            self._has_tracees.clear()
+        self._aim_pulse()
 
     def _give_up(self, tracee: Tracee, error: Exception) -> None:
         log.warning("Stopped tracing process %d, as %s.", tracee.process.pid, str(error))
@@ -239,7 +237,7 @@ class Reader:
         if self._has_swept_last:
             return
         ready = self._poll.poll(max(0, timeout), len(self._lines) + 2)
-        self._last_turn = time.monotonic()
+        self._pulse.prolong()
         for descriptor, _ in ready:
             if line := self._lines.get(descriptor):
                 self._receive(line)
@@ -305,7 +303,7 @@ class Reader:
             earlier.has_successor |= earlier.process.pid == process.pid
         tracee.greet(self.clock_offset)
         line.tracee, self._tracees[tracee] = tracee, None
-        self._has_tracees.set()
+        self._are_tracees_new = True
 
     def _hang_up(self, line: _Line) -> None:
         del self._lines[line.socket.fileno()]

@@ -92,6 +92,13 @@ static void set_switch(const uint64_t *word)
 
 /* Finding the reader */
 
+static uint64_t pulse_at_hand_over;
+
+static uint64_t pulse(void)
+{
+    return atomic_load_explicit(&process->pulse, memory_order_acquire);
+}
+
 static bool hand_over(struct memory *memory)
 {
     return memory->is_handed_over || (memory->is_handed_over = send_byte(&line, &memory->file));
@@ -106,6 +113,8 @@ static void reach_reader(void)
         for (struct writer *writer = writers; writer; writer = writer->next)
             writer->memory.is_handed_over = false;
     }
+    if (!page.is_handed_over)
+        pulse_at_hand_over = pulse();
     if ((line.inode || dial(&line, addresses)) && hand_over(&page))
         for (struct writer *writer = writers; writer; writer = writer->next)
             hand_over(&writer->memory);
@@ -130,9 +139,13 @@ static void nap(void)
     errno = error;
 }
 
-static uint64_t pulse(void)
+/* Lets a new reader see who we are while we live, and say whether we are to be traced. */
+static void await_greeting(void)
 {
-    return atomic_load_explicit(&process->pulse, memory_order_acquire);
+    uint64_t deadline = nanoseconds(CLOCK_MONOTONIC) + PATIENCE_NS;
+    while (may_wait && page.is_handed_over && pulse() == pulse_at_hand_over &&
+           nanoseconds(CLOCK_MONOTONIC) < deadline)
+        nap();
 }
 
 static uint64_t events_held(const struct writer *writer)
@@ -342,10 +355,7 @@ static void start(void)
     process->on = 1;
     publish_names();
     reach_reader();
-    /* Let the reader see who we are while we live, and say whether we are to be traced. */
-    uint64_t deadline = nanoseconds(CLOCK_MONOTONIC) + PATIENCE_NS;
-    while (may_wait && page.is_handed_over && !pulse() && nanoseconds(CLOCK_MONOTONIC) < deadline)
-        nap();
+    await_greeting();
     set_switch(&process->on);
 }
 
@@ -430,6 +440,7 @@ __attribute__((destructor)) static void end_process(void)
     if (process) {
         process->ended = ticks();
         reach_reader();
+        await_greeting();
     }
     unlock();
 }

@@ -19,7 +19,7 @@ from rgma.model.types import NUMBERS, Kind
 from rgma.model.values import Instant
 
 _FEW = 12  # Below this many values, starting a kernel costs more than it saves.
-_SMALL_DICTIONARY = 256 << 10
+_MANY = 16_384  # Encoded rows share no file with plain ones, so short batches must all come out alike.
 _LOSSLESS: dict[frozenset[type], pa.DataType] = {
     frozenset({str}): pa.string(),
     frozenset({bytes}): pa.binary(),
@@ -63,10 +63,11 @@ def coerce_encoded(array: pa.Array, column: Column) -> pa.Array:
     """The same, but text in a small dictionary stays there, so each distinct value is judged once."""
     if (
         isinstance(array, pa.DictionaryArray)
+        and len(array) >= _MANY
         and array.type.value_type == arrow_type(column.type) == pa.string()
         and not (array.dictionary.null_count or (column.not_null and array.null_count))
         and not _fault(array)
-        and array.dictionary.nbytes <= min(_SMALL_DICTIONARY, len(array))
+        and array.dictionary.nbytes <= len(array)
     ):
         words = convert(array.dictionary, column.type)
         if words is not None and words.equals(array.dictionary):

@@ -56,9 +56,10 @@ class Tracing:
         self._job, self._reporter = job, reporter
         self._uplink = Uplink()
         self._address = f"@rgma-trace-{job.id}"
+        self._hosts_address = str(local.host_dir() / HOST_SOCKET)
         self._forwarder: Forwarder | None = None
         job.environment = traced_environment(
-            f"{self._address}:{local.host_dir() / HOST_SOCKET}",
+            f"{self._address}:{self._hosts_address}",
             job.command,
             job.environment | {batch.GID: job.gid},
             forward=[batch.GID],
@@ -68,7 +69,7 @@ class Tracing:
         reply = None
         with suppress(RgmaError):  # The node may come later.
             reply = self._register()
-        if not (reply and reply["reads"]):
+        if not reply or reply["reads_at"] != self._hosts_address:
             from rgma.job.forwarding import Forwarder
 
             self._forwarder = Forwarder(self._address, self._uplink, self._register, reply)

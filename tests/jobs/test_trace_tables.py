@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,14 +10,12 @@ import pytest
 from harness import NodeProcess, frozen
 from monitoring import signed_in
 from observing import eventually, refusal
+from traced_jobs import EXITS, MODES, TRACED, control, finish, settings, start, work
 from tracing import build, library_flags
 
 from rgma.model.caller import local_name
 
 ME = local_name(os.geteuid())
-EXITS = "SELECT count(*) FROM monitor.trace_events WHERE gid = ? AND kind = 'exit' AND count IS NULL"
-MODES = "SELECT name FROM monitor.trace_events WHERE gid = ? AND kind = 'mode' ORDER BY time"
-STATE = "SELECT mode, reason FROM monitor.trace_hosts WHERE gid = ?"
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +26,7 @@ def rounds(public):
 @pytest.fixture(scope="module")
 def far(tmp_path_factory):
     """It is not the host's node, so wrappers forward to it."""
-    config = "[services.monitor]\ntrace_job_mb = 2"
-    with NodeProcess(tmp_path_factory.mktemp("far") / "data", config=config) as node:
+    with NodeProcess(tmp_path_factory.mktemp("far") / "data") as node:
         yield node
 
 
@@ -41,38 +39,9 @@ def way(request, host):
     return node, settings(signed_in(node, "carol")), "carol"
 
 
-def settings(caller):
-    return {"RGMA_URL": caller.url, "RGMA_TOKEN": caller.token}
-
-
-def start(user, gid, program, environment=None):
-    job = user.start("rgma", "run", "--gid", gid, "--trace", "--", program, environment=environment)
-    work(job, 1)
-    return job
-
-
-def work(job, rounds):
-    print(rounds, file=job.stdin, flush=True)
-    return float(job.stdout.readline() or pytest.fail(job.stderr.read()))
-
-
-def finish(job):
-    assert (job.communicate(timeout=60), job.returncode) == (("", ""), 0)
-
-
-def control(caller, node, gid, value):
-    id = os.urandom(4).hex()
-    insert = (
-        "INSERT INTO monitor.controls (host, action, target, value, id) VALUES ('*', 'trace_job', ?, ?, ?)"
-    )
-    caller.sql(insert, [gid, value, id])
-    outcome = "SELECT state FROM monitor.control_results WHERE id = ? AND state <> 'running'"
-    return eventually(lambda: node.rows(outcome, [id]))[0][0]
-
-
 def test_events_are_there_when_the_wrapper_returns(way, me, rounds):
     node, environment, owner = way
-    command = "rgma", "run", "--gid", "whole", "--trace", "--", rounds
+    command = *TRACED, "--gid", "whole", "--", rounds
     done = me.run(*command, input="3 70000", environment=environment)
     assert (done.returncode, done.err) == (0, "")
     kinds = "SELECT owner, kind, name, count(*) FROM monitor.trace_events WHERE gid = 'whole' GROUP BY ALL"
@@ -115,14 +84,11 @@ def test_a_query_sees_what_a_hanging_job_has_written_and_gives_way_to_it(host, m
         work(job, 1)
         assert host.value(EXITS, ["hanging"]) == done
     finish(job)
-    threads = [int(task.name) for task in Path(f"/proc/{host.process.pid}/task").iterdir()]
-    mine = os.getpriority(os.PRIO_PROCESS, 0)
-    niceness = {
-        int(Path(f"/proc/{t}/stat").read_text().rpartition(")")[2].split()[16])
-        for t in threads[:200]
-        if Path(f"/proc/{t}").exists()
-    }
-    assert niceness == {mine, min(mine + 10, 19)}
+    niceness = set()
+    for thread in Path(f"/proc/{host.process.pid}/task").iterdir():
+        with suppress(ProcessLookupError):
+            niceness.add(os.getpriority(os.PRIO_PROCESS, int(thread.name)))
+    assert niceness == {os.nice(0), min(os.nice(0) + 10, 19)}
 
 
 def test_a_program_finds_the_hosts_node_and_writes_only_as_its_user(host, user, rounds):
@@ -134,9 +100,7 @@ def test_a_program_finds_the_hosts_node_and_writes_only_as_its_user(host, user, 
     )
     assert stranger.run(rounds, input="5", environment={"RGMA_GID": "mine"}).err == ""
     assert (
-        stranger.run(
-            "rgma", "run", "--gid", "theirs", "--trace", "--", "env", "RGMA_GID=x", rounds, input="2"
-        ).err
+        stranger.run(*TRACED, "--gid", "theirs", "--", "/usr/bin/env", "RGMA_GID=x", rounds, input="2").err
         == ""
     )
     finish(job)
@@ -164,32 +128,6 @@ def test_a_ticket_is_its_callers_and_its_rows_bring_no_identity(far):
     assert alice.rows("SELECT gid, owner, host FROM monitor.trace_events") == [["ticketed", "alice", "h1"]]
 
 
-def test_a_spent_budget_drops_to_summaries(far, me, rounds):
-    job = start(me, "spender", rounds, settings(far))
-    eventually(lambda: work(job, 100_000) and far.rows(MODES, ["spender"]) == [["summaries"]])
-    [[mode, reason]] = eventually(lambda: [row for row in far.rows(STATE, ["spender"]) if row[1]])
-    assert (mode, "trace_job_mb" in reason) == ("summaries", True)
-    finish(job)
-
-
-def test_a_stalled_uplink_drops_to_summaries_and_loses_no_count(own_node, me, rounds):
-    job = start(me, "stalled", rounds, settings(own_node))
-    with frozen(own_node):
-        assert work(job, 5_000_000) < 1  # Under 100 ms on a host that is not overloaded.
-    finish(job)
-    counted = """
-        SELECT sum(coalesce(count, 1)), count(count) > 0 FROM monitor.trace_events
-        WHERE kind IN ('enter', 'exit', 'lost')
-    """
-    assert own_node.rows(counted) == [[10_000_002, True]]
-    eventually(
-        lambda: (
-            own_node.rows(STATE, ["stalled"])
-            == [["summaries", "Its events came faster than they could be stored."]]
-        )
-    )
-
-
 def test_a_stalled_reader_frees_the_program_and_the_loss_is_in_the_table(host, me, rounds):
     job = start(me, "lossy", rounds)
     with frozen(host):
@@ -202,17 +140,6 @@ def test_a_stalled_reader_frees_the_program_and_the_loss_is_in_the_table(host, m
     assert host.rows(counted) == [[200_002, True]]
 
 
-def test_a_wrapper_outlasts_its_nodes_restart(own_node, me, rounds):
-    job = start(me, "restarted", rounds, settings(own_node))
-    own_node.kill()
-    work(job, 10)
-    own_node.start()
-    finish(job)
-    assert own_node.value(EXITS, ["restarted"]) == 11
-
-
 def test_without_a_node_the_job_runs_and_says_what_is_lost(me, rounds):
-    done = me.run(
-        "rgma", "run", "--trace", rounds, input="1", environment={"RGMA_HOST_DIR": str(me.home / "no")}
-    )
+    done = me.run(*TRACED, rounds, input="1", environment={"RGMA_HOST_DIR": str(me.home / "no")})
     assert (done.returncode, "4 of its events are not stored" in done.err) == (0, True), done.err

@@ -173,3 +173,20 @@ def test_hanging_up_cancels_a_query(node, long_table, columns):
 def test_a_deadline_stops_a_query(node, long_table):
     select = f"SELECT sum(a.n * b.n % 11) FROM {long_table} a, {long_table} b"
     assert refusal(node.post(select, query="timeout=0.2")) == (408, "timeout")
+
+
+def test_dictionaries_and_empty_columns_are_stored_as_plain_ones_are(node):
+    rows = 300_000
+    words = pa.array(["a", None, "é", "b" * 40] * (rows // 4))
+    plain = pa.table({"n": pa.arange(0, rows), "word": words, "none": pa.nulls(rows, pa.string())})
+    encoded = pa.table({"n": plain["n"], **{c: plain[c].dictionary_encode() for c in ("word", "none")}})
+    node.sql("CREATE TABLE worded (n BIGINT, word VARCHAR(40), none TEXT)")
+    node.sql("CREATE TABLE short_worded (n BIGINT, word VARCHAR(39), none TEXT)")
+    assert "row 4" in node.bulk("short_worded", encoded).error["message"].lower()
+    node.load("worded", encoded)
+    node.load("worded", encoded.select(["none"]))
+    for _ in range(2):
+        stored = node.arrow("FROM worded")
+        assert stored[:rows].columns == plain.columns
+        assert [column.null_count for column in stored[rows:].columns] == [rows] * 3
+        node.sql("CHECKPOINT worded")

@@ -85,8 +85,10 @@ class Register:
     async def recover(self) -> None:
         """So that a job that was switched off stays off over a restart."""
         if self._context.has_rows(HOSTS):
+            runs = {run.key[:3]: run for run in self._ledger.living.values()}
             for row in await self._context.query(f"FROM {HOSTS} WHERE is_live", here=True):
-                trace = self.trace(Labels(*(row[name] for name in Labels._fields)))
+                labels = Labels(*(row[name] for name in Labels._fields))
+                trace = self.trace(labels, runs.get(labels))
                 trace.switch(Mode(row["mode"]), row["reason"])
                 trace.unstored, trace.saved = row["unstored"], row
 

@@ -51,7 +51,7 @@ class Traces:
             self._collector = host_collector(
                 context.host_folder / HOST_SOCKET, context, self._jobs.ledger, register
             )
-        wrappers = Wrappers(self._jobs, register, node_reads=self._collector is not None)
+        wrappers = Wrappers(self._jobs, register, self._collector.reader.address if self._collector else None)
         context.offer(BEGIN_TRACE, Report, wrappers.begin)
         context.offer(FOLLOW_TRACE, Progress, wrappers.follow)
         context.offer(FLUSH_TRACES, dict[str, Any], self._flush)

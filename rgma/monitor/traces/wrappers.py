@@ -25,8 +25,10 @@ class _Ticket(NamedTuple):
 
 
 class Wrappers:
-    def __init__(self, jobs: Jobs, register: Register, *, node_reads: bool) -> None:
-        self._jobs, self._register, self._node_reads = jobs, register, node_reads
+    """`address` is that of the node's own reader, if it has one."""
+
+    def __init__(self, jobs: Jobs, register: Register, address: str | None) -> None:
+        self._jobs, self._register, self._address = jobs, register, address
         self._tickets: dict[str, _Ticket] = {}
         self._by_part: dict[Part, str] = {}
 
@@ -38,7 +40,7 @@ class Wrappers:
         trace = self._register.trace(Labels(*run.key[:3]), run)
         ticket = self._by_part.setdefault(part, secrets.token_hex(16))
         self._tickets[ticket] = _Ticket(caller.principal.name, part, trace)
-        return {"ticket": ticket, "reads": self._node_reads and part.keeper is not None}
+        return {"ticket": ticket, "reads_at": part.keeper and self._address}
 
     def labels(self, caller: Caller, ticket: str) -> Labels:
         return self._trace(caller, ticket).labels

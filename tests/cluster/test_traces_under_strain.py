@@ -1,0 +1,90 @@
+"""Traced jobs when disk runs out, and when their node stalls or restarts."""
+
+from contextlib import closing
+
+import pytest
+from harness import NodeProcess, frozen, stopped
+from monitoring import signed_in
+from observing import eventually
+from traced_jobs import EXITS, MODES, STATE, control, finish, settings, start, work
+from tracing import build, library_flags
+from users import User
+
+
+@pytest.fixture(scope="module")
+def rounds(tmp_path_factory):
+    return str(build("rounds.c", tmp_path_factory.mktemp("rounds") / "rounds", *library_flags()))
+
+
+@pytest.fixture
+def me(tmp_path_factory):
+    with closing(User(tmp_path_factory.mktemp("u"))) as user:
+        yield user
+
+
+@pytest.fixture
+def far(tmp_path):
+    config = "[services.monitor]\ntrace_job_mb = 2\n[limits]\ncaller_disk_mb = 0.5"
+    with NodeProcess(tmp_path / "data", config=config) as node:
+        yield node
+
+
+def test_a_spent_budget_drops_to_summaries(far, me, rounds):
+    job = start(me, "spender", rounds, settings(far))
+    eventually(lambda: work(job, 100_000) and far.rows(MODES, ["spender"]) == [["summaries"]])
+    [[mode, reason]] = eventually(lambda: [row for row in far.rows(STATE, ["spender"]) if row[1]])
+    assert (mode, "trace_job_mb" in reason) == ("summaries", True)
+    assert control(far, far, "spender", "on") == "refused"
+    finish(job)
+
+
+def test_a_stalled_uplink_drops_to_summaries_and_loses_no_count(own_node, me, rounds):
+    job = start(me, "stalled", rounds, settings(own_node))
+    with frozen(own_node):
+        assert work(job, 5_000_000) < 1  # Under 100 ms on a host that is not overloaded.
+    finish(job)
+    counted = """
+        SELECT sum(coalesce(count, 1)), count(count) > 0 FROM monitor.trace_events
+        WHERE kind IN ('enter', 'exit', 'lost')
+    """
+    assert own_node.rows(counted) == [[10_000_002, True]]
+    eventually(
+        lambda: (
+            own_node.rows(STATE, ["stalled"])
+            == [["summaries", "Its events came faster than they could be stored."]]
+        )
+    )
+
+
+def test_a_wrapper_outlasts_its_nodes_restart(own_node, me, rounds):
+    job = start(me, "restarted", rounds, settings(own_node))
+    own_node.kill()
+    work(job, 10)
+    own_node.start()
+    finish(job)
+    assert own_node.value(EXITS, ["restarted"]) == 11
+
+
+def test_events_past_a_users_quota_are_counted_and_tracing_goes_off(far, me, rounds):
+    job = start(me, "over", rounds, settings(signed_in(far, "alice")))
+    refused = "SELECT mode, reason FROM monitor.trace_hosts WHERE unstored > 0"
+    [[mode, reason]] = eventually(lambda: work(job, 100_000) and far.rows(refused))
+    assert (mode, "caller_disk_mb" in reason) == ("off", True)
+    assert "of its events are not stored" in job.communicate(timeout=60)[1]
+    assert job.returncode == 0
+
+
+def test_the_hosts_node_takes_up_its_jobs_again_in_their_modes(me, rounds, tmp_path):
+    with NodeProcess(
+        tmp_path / "data", environment={"RGMA_HOST_DIR": me.environment["RGMA_HOST_DIR"]}
+    ) as node:
+        jobs = [start(me, gid, rounds) for gid in ("on", "off")]
+        assert control(node, node, "off", "off") == "done"
+        eventually(lambda: node.rows(STATE, ["off"])[0][0] == "off")
+        with stopped(node):
+            for job in jobs:
+                work(job, 10)
+        for job in jobs:
+            work(job, 100)
+            finish(job)
+        assert [node.value(EXITS, [gid]) for gid in ("on", "off")] == [111, 1]

@@ -42,6 +42,7 @@ from rgma.engine.limits import Limits, megabytes
 from rgma.engine.outcome import Outcome, Stream
 from rgma.engine.publishing import Publishing, decoding_gate
 from rgma.engine.reads import Query, Reads
+from rgma.engine.resends import Resends
 from rgma.engine.vouching import Vouching
 from rgma.engine.writers import Writers
 from rgma.language import statements as s
@@ -136,7 +137,8 @@ class Engine:
         self.audit = audit = Audit(membership, clock)
         sources.built_in["rgma.audit"] = audit.rows
 
-        self._writers, self._decoding = Writers(store.journal), decoding_gate()
+        self.writers, self._decoding = Writers(store.journal), decoding_gate()
+        self.resends = Resends()
         self.publishing = Publishing(
             catalog,
             registry,
@@ -229,7 +231,7 @@ class Engine:
     async def close(self) -> None:
         await self.leave()
         await self._queries.close()
-        await self._writers.close()
+        await self.writers.close()
         await self.catalog.close()
         await self.store.close()
 
@@ -264,7 +266,7 @@ class Engine:
         if isinstance(statement, s.Write):
             if call.read_only:
                 raise PermanentError("method_not_allowed", "GET only reads. Send this statement with POST.")
-            return await self._writers.once(call, partial(self._write, call, statement))
+            return await self.writers.once(call, partial(self._write, call, statement))
         access = Access(self.catalog.schema, call.principal)
         match statement:
             case s.Select(sql):
@@ -332,7 +334,7 @@ class Engine:
     async def publish(
         self, call: Call, table: Name, body: pa.NativeFile, format: Format, *, count_keys: bool
     ) -> Reply:
-        return await self._writers.once(
+        return await self.writers.once(
             call, partial(self.publishing.bulk, call, table, body, format, count_keys=count_keys)
         )
 
@@ -342,7 +344,7 @@ class Engine:
         """For a caller that the table's service has vouched for, in place of its rules."""
         table = self.catalog.schema.stored_table(name)
         batches = partial(decode, body, format, max_batch_bytes=self.publishing.max_batch_bytes, encoded=True)
-        return await self._writers.once(
+        return await self.writers.once(
             call, partial(self.labelling.write, call, table, tuple(labels), batches)
         )
 

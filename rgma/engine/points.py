@@ -11,11 +11,13 @@ from functools import partial
 from rgma.engine.call import Call
 from rgma.engine.engine import Engine
 from rgma.engine.publishing import Staged
+from rgma.engine.resends import Lines, Sent, Stored
 from rgma.files import line_protocol
 from rgma.files.line_protocol import TIME, Measurement
 from rgma.model.caller import Principal
 from rgma.model.errors import PermanentError, RgmaError
 from rgma.model.table import Name, identifier
+from rgma.store.journal import Reply
 
 _MOST_NAMED = 5
 
@@ -30,22 +32,55 @@ async def write_points(
 ) -> None:
     """`text` may block unless the write `is_small`."""
     call, publishing, now = Call(principal), engine.publishing, engine.store.clock.now() * 1000
-    measurements = await publishing.decoded(lambda: line_protocol.read(text(), precision, now), is_small)
+
+    def read() -> tuple[bytes, Lines, list[Measurement]]:
+        return (body := text()), Lines.of(body), line_protocol.read(body, precision, now)
+
+    body, lines, measurements = await publishing.decoded(read, is_small)
+    key, resends = (principal.name, vdb, precision, lines.first), engine.resends
+
+    async def store_once() -> Reply:
+        async with resends.turn(key):
+            last = resends.last(key)
+            if last and not await publishing.decoded(partial(last.lines.begin, body), is_small):
+                last = None
+            stored, refused = await _store(engine, call, vdb, measurements, last, is_small)
+            if stored:
+                resends.note(key, Sent(lines, stored))
+        if refused:
+            raise _refusal(refused, len(stored))
+        return {}
+
     if measurements:
         await make_vdb(engine, principal, vdb)
+        await engine.writers.once(call, store_once)
+
+
+async def _store(
+    engine: Engine, call: Call, vdb: str, measurements: list[Measurement], last: Sent | None, is_small: bool
+) -> tuple[dict[str, Stored], dict[Name, RgmaError]]:
+    """`last` is an earlier write, which this one starts with."""
+    publishing = engine.publishing
     staged: list[Staged] = []
+    stored: dict[str, Stored] = {}
     refused: dict[Name, RgmaError] = {}
     for measurement in measurements:
         name = Name(vdb, measurement.name)
         try:
-            time = await _make_room(engine, principal, name, measurement)
-            staged.append(await publishing.staged(call, name, partial(measurement.batches, time), is_small))
+            time = await _make_room(engine, call.principal, name, measurement)
+            log = engine.store[engine.writable(call.principal, name)].log
+            place, repeated = Stored(log.table, log.end, log.erasures), 0
+            # With a key, a repeat is a new version, which may have to undo a DELETE.
+            if last and (old := last.stored.get(log.id)) and old.is_intact(log) and not log.table.key:
+                place, repeated = place._replace(position=old.position), last.lines.number
+            batches = partial(measurement.batches, time, repeated)
+            staged.append(await publishing.staged(call, name, batches, is_small))
+            stored[log.id] = place
         except PermanentError as error:
             refused[name] = error
     # Begun together, they share one commit.
     await asyncio.gather(*[publishing.append(call, table, payloads, {}) for table, payloads in staged])
-    if refused:
-        raise _refusal(refused, len(staged))
+    return stored, refused
 
 
 async def _make_room(engine: Engine, principal: Principal, name: Name, measurement: Measurement) -> str:

@@ -68,6 +68,7 @@ class _Points:
 
     lines: Numbers
     times: pa.Array
+    is_timed: NDArray[np.bool_]  # The others are stamped on arrival.
     values: dict[str, pa.Array]  # By key, in lower case.
 
 
@@ -88,14 +89,21 @@ class Measurement:
             columns[self.spellings[key]] = next(type for held, type in _TYPES.items() if not kinds & ~held)
         return Definition(columns, time=time)
 
-    def batches(self, time: str, table: Table) -> Iterator[pa.RecordBatch]:
+    def batches(self, time: str, repeated: int, table: Table) -> Iterator[pa.RecordBatch]:
+        """Of the first `repeated` lines, only points with no time of their own are new."""
         for points in self.points:
             columns = table.writable([time, *points.values])
             arrays = zip(columns, [points.times, *points.values.values()], strict=True)
             try:
-                yield pa.record_batch({column.slot: coerce_array(array, column) for column, array in arrays})
+                batch = pa.record_batch(
+                    {column.slot: coerce_array(array, column) for column, array in arrays}
+                )
             except RgmaError as error:
                 raise _on_its_line(error, points.lines) from None
+            if len(
+                batch := batch.filter((points.lines > repeated) | ~points.is_timed) if repeated else batch
+            ):
+                yield batch
 
 
 def _on_its_line(error: RgmaError, lines: Numbers) -> PermanentError:
@@ -231,7 +239,8 @@ class _Reader:
             return
         times, given = self._times(tokens), tokens.texts(tokens.points).dictionary_encode()
         names = [_NO_NAME.sub("_", name) for name in given.dictionary.to_pylist()]
-        codes = given.indices.to_numpy()
+        codes, is_timed = given.indices.to_numpy(), np.zeros(len(times), np.bool_)
+        is_timed[tokens.point_of[tokens.times]] = True
         pairs_of = _groups(names, codes.take(tokens.point_of_key))
         for (name, points), (_, pairs) in zip(_groups(names, codes), pairs_of, strict=True):
             measurement = self.measurements.setdefault(name.lower(), Measurement(name))
@@ -239,7 +248,12 @@ class _Reader:
                 raise _too_varied(f"over {_MOST_MEASUREMENTS:,} measurements")
             values = dict(self._values(measurement, tokens, points, pairs))
             measurement.points.append(
-                _Points(tokens.lines[points], pa.array(times[points], pa.timestamp("ns")), values)
+                _Points(
+                    tokens.lines[points],
+                    pa.array(times[points], pa.timestamp("ns")),
+                    is_timed[points],
+                    values,
+                )
             )
 
     def _times(self, tokens: _Tokens) -> Numbers:

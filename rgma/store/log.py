@@ -35,6 +35,7 @@ class Log:
         self.end = record.reached  # The position of the next row.
         self.last_arrival = record.arrival
         self.dropped = False
+        self.erasures = 0  # Since the node started.
         self.has_stores = False  # Some rows have, or had, a store and an expiry of their own.
         self.rewriting = asyncio.Lock()  # Held to replace parts; appends do not wait for it.
         self.watchers: set[Callable[[], None]] = set()

@@ -136,6 +136,7 @@ class StoredTable:
             await self._journal.commit(changes)
             for part, kept in replacements:
                 log.replace([part], kept)
+            log.erasures += 1
             if view:
                 view.replace(state, saved)
 

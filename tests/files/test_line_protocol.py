@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -138,3 +139,29 @@ def test_the_manuals_sql_runs(node):
     for statement in examples("docs/collectors.md", "sql"):
         node.sql(statement)
     node.sql("DROP SCHEMA telegraf")
+
+
+def test_lines_that_are_sent_again_are_stored_once(node, db, write):
+    first = "m v=1 1\nn v=1 1\nm v=2 2\n"
+    with ThreadPoolExecutor() as pool:
+        assert {reply.status for reply in pool.map(write, [first] * 3)} == {204}
+    for text in [first + "m v=3 3", first + "m v=3 3\nm v=4", first + "m v=3 3\nm v=4"]:
+        assert write(text).status == 204
+    assert node.rows(f"SELECT v FROM {db}.m ORDER BY v") == [[1], [2], [3], [4], [4]]
+    assert node.value(f"SELECT count(*) FROM {db}.n") == 1
+
+
+def test_a_line_that_only_starts_alike_is_new(node, db, write):
+    for text in ["m v=1 1\nm v=2 2", "m v=1 1\nm v=2 22"]:
+        write(text)
+    assert node.value(f"SELECT max(epoch_ns(time)) FROM {db}.m") == 22
+
+
+@pytest.mark.parametrize(
+    "loss", ["DELETE FROM {} WHERE v = 1", "DROP TABLE {}", "ALTER TABLE {} DROP COLUMN v"]
+)
+def test_points_that_are_gone_can_be_written_again(node, db, write, loss):
+    write("m,host=a v=1 1")
+    node.sql(loss.format(f"{db}.m"))
+    write("m,host=a v=1 1")
+    assert node.value(f"SELECT sum(v) FROM {db}.m") == 1

@@ -1,7 +1,7 @@
 """Keeps a spreadsheet from running CSV's text as a formula, in a way that reading undoes.
 
 Such text gets an apostrophe in front. So does text that already has some there, which is why taking
-one away gives back exactly what was written. A signed number is no formula, and stays as it is.
+one away gives back exactly what was written. A sign, alone or on a number, is no formula.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from rgma.bulk.buffers import contents, offsets
 
 _FORMULA = r"\s*[-+=@]"
-_NUMBER = r"^'*[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_NUMBER = r"^'*[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)?$"
 _MAY_START_ONE = np.isin(np.arange(256), list(b"'-+=@ \t\n\f\r"))
 
 

@@ -39,12 +39,15 @@ class Cells(NamedTuple):
 
 
 class Sheet:
-    """A CSV as named columns of text. A `table` helps to find its header."""
+    """A CSV as named columns of text. A `table` helps to find its header.
+
+    What is written `by_a_program` has no row of totals, and no thousands separators.
+    """
 
     def __init__(
-        self, source: pa.NativeFile, limit: int, table: Table | None = None, *, totals_are_data: bool = False
+        self, source: pa.NativeFile, limit: int, table: Table | None = None, *, by_a_program: bool = False
     ) -> None:
-        self._source, self._limit, self._totals_are_data = source, limit, totals_are_data
+        self._source, self._limit, self._by_a_program = source, limit, by_a_program
         source.seek(0)
         start = skip_mark(source)
         top = Block(source.read(LONGEST_TOP), 1)
@@ -53,6 +56,8 @@ class Sheet:
         self.header_line, self.names = top.line_at(header.found.start(2)), list(filter(None, names))
         if not self.names:
             raise malformed(self.header_line, "must name the columns")
+        # Spreadsheets part cells by semicolons where the comma is the decimal mark.
+        self.suggests_commas = header.delimiter == ";" and not by_a_program
         self._start, self._first_line = start + header.found.end(), top.line_at(header.found.end())
         self._splitter = _Splitter(header.delimiter, names, header.is_spaced)
 
@@ -62,13 +67,14 @@ class Sheet:
         try:
             for block in blocks(self._source, self._limit, self._first_line, self._splitter.whole_rows):
                 if len((cells := self._splitter.read(block)).texts[self.names[0]]):
+                    self._refuse_second_header(cells)
                     yield from [held] if held else []
                     held = cells
         except RgmaError:
             yield from [held] if held else []  # An earlier fault comes first, and rows count from its end.
             raise
         if held:
-            if not self._totals_are_data:
+            if not self._by_a_program:
                 self._refuse_totals(held)
             yield held
 
@@ -78,7 +84,7 @@ class Sheet:
         except RgmaError as error:
             message = f"{error.message} Line {self.header_line} is read as the header."
             raise PermanentError(error.code, message) from None
-        spellings = Spellings(partial(self._survey, columns))
+        spellings = Spellings(partial(self._survey, columns), self.suggests_commas)
         for texts, line_of in self.cells():
             try:
                 arrays = {
@@ -93,6 +99,17 @@ class Sheet:
         with rereading(self._source):
             for texts, line_of in self.cells():
                 yield from map(Surveyed, columns, texts.values(), repeat(line_of))
+
+    def _refuse_second_header(self, cells: Cells) -> None:
+        """Joining files leaves one for each. As a row, it would also make text of every column."""
+        (first, firsts), *others = cells.texts.items()
+        if not others or not pc.equal(others[-1][1], others[-1][0]).true_count:
+            return
+        is_first = pc.is_in(firsts, pa.array([first, f"\N{BYTE ORDER MARK}{first}"]))
+        is_header = reduce(pc.and_, (pc.equal(texts, name) for name, texts in others), is_first)
+        if (row := pc.index(is_header, True).as_py()) >= 0:
+            cause = "repeats the header. Delete it, or load the files one by one"
+            raise malformed(cells.line_of(row), cause, row)
 
     def _refuse_totals(self, last: Cells) -> None:
         """Stored, it would double every sum. Dropped, it might be a row lost."""
@@ -219,5 +236,5 @@ def _require_empty(texts: pa.ChunkedArray, line_of: Callable[[int], int]) -> Non
     for row, cell in enumerate(texts.cast(pa.binary()).to_pylist()):
         if cell:
             value = quoted(cell.decode(errors="replace"))
-            message = f"{value} is in a column that the header does not name."
+            message = f"{value} is in a column that the header does not name. Name it, or leave it out."
             raise on_line(line_of(row), PermanentError("invalid_data", message, row))

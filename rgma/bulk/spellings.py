@@ -32,6 +32,7 @@ NUMBER_HABITS = frozenset({Habit.DECIMAL_COMMA, Habit.DECIMAL_POINT})
 DATE_HABITS = frozenset({Habit.DAY_FIRST, Habit.MONTH_FIRST})
 _HABITS = dict.fromkeys(NUMBERS, NUMBER_HABITS) | dict.fromkeys([*TIMESTAMPS, Kind.DATE], DATE_HABITS)
 
+_GLANCE = 64
 _GROUP = "[1-9][0-9]{0,2}"
 _WITH_COMMA = rf"^[+-]?(?:[0-9]+|{_GROUP}(?:\.[0-9]{{3}})+),[0-9]+(?:[eE][+-]?[0-9]+)?$"
 _COMMAS_BETWEEN = rf"^[+-]?{_GROUP}(?:,[0-9]{{3}})+(?:\.[0-9]+)?$"
@@ -72,15 +73,20 @@ class Surveyed(NamedTuple):
 class Spellings:
     """Reads one file's cells. Only a cell that is in doubt makes it `survey` them all."""
 
-    def __init__(self, survey: Callable[[], Iterable[Surveyed]]) -> None:
-        self._survey = survey
+    def __init__(self, survey: Callable[[], Iterable[Surveyed]], suggests_commas: bool = False) -> None:
+        """`suggests_commas`: its layout is one that usually comes with decimal commas."""
+        self._survey, self._suggests_commas = survey, suggests_commas
 
     def coerce(self, texts: pa.Array, column: Column) -> pa.Array:
         try:
-            return coerce_array(texts, column)
+            values = coerce_array(texts, column)
         except RgmaError as error:
             if error.code != "invalid_value" or column.type.kind in (*TEXTS, Kind.BLOB):
                 raise
+        else:
+            if self._suggests_commas and column.type.kind in NUMBERS and _may_be_thousands(texts):
+                self._habit(column, NUMBER_HABITS)  # Raises unless the rest of the file settles it.
+            return values
         if habits := _HABITS.get(column.type.kind):
             texts = respelled(texts, habits, partial(self._habit, column, habits))
         return coerce_array(pc.if_else(pc.equal(pc.ascii_trim_whitespace(texts), ""), None, texts), column)
@@ -92,7 +98,7 @@ class Spellings:
     @cached_property
     def _shown(self) -> dict[str, set[Habit]]:
         shown: dict[str, set[Habit]] = {}
-        doubts: dict[str, PermanentError] = {}
+        doubts: dict[str, tuple[str, int]] = {}  # A value and its line.
         for column, texts, line_of in self._survey():
             if habits := _HABITS.get(column.type.kind):
                 shown.setdefault(column.slot, set()).update(found := habits_shown(texts, habits))
@@ -100,18 +106,30 @@ class Spellings:
                     Habit.DECIMAL_POINT in found or column.slot in doubts
                 )
                 if may_be_grouped and (row := _first(_like(texts, _POINT_BETWEEN))) is not None:
-                    doubt = f"{quoted(texts[row].as_py())} may be thousands, as the file has decimal commas."
-                    error = PermanentError("invalid_data", f"{doubt} Save it with no thousands separators.")
-                    doubts[column.slot] = on_line(line_of(row), error)
-        if any(Habit.DECIMAL_COMMA in habits for habits in shown.values()):
-            for slot, error in doubts.items():
-                if Habit.DECIMAL_POINT not in shown[slot]:
-                    raise error
+                    doubts[column.slot] = texts[row].as_py(), line_of(row)
+        in_file = set().union(*shown.values())
+        if Habit.DECIMAL_COMMA in in_file:
+            cause = "the file has decimal commas. Save it with no thousands separators"
+        elif self._suggests_commas and Habit.DECIMAL_POINT not in in_file:
+            cause = "the file has semicolons. Save it with tabs, and no thousands separators"
+        else:
+            return shown
+        for slot, (text, line) in doubts.items():
+            if Habit.DECIMAL_POINT not in shown[slot]:
+                raise on_line(
+                    line, PermanentError("invalid_data", f"{quoted(text)} may be thousands, as {cause}.")
+                )
         return shown
 
 
 def _like(texts: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(texts, pattern)
+
+
+def _may_be_thousands(texts: pa.Array) -> bool:
+    if Habit.DECIMAL_POINT in habits_shown(texts[:_GLANCE], NUMBER_HABITS):
+        return False
+    return bool(_like(texts, _POINT_BETWEEN).true_count)
 
 
 def _first(flags: pa.Array) -> int | None:

@@ -40,14 +40,17 @@ class Survey:
 
     def add(self, source: pa.NativeFile, format: Format) -> None:
         source.seek(0)
+        is_in_doubt = False
         with data_errors(format):
             if format is Format.CSV:
-                self._add_csv(source)
+                self._add_csv(sheet := Sheet(source, MAX_BATCH_BYTES, by_a_program=self._of_a_sensor))
+                is_in_doubt = sheet.suggests_commas
             elif format in (Format.JSON, Format.JSONL):
-                self._add_json(source)
+                self._add_json(source, format)
             else:
                 self._add_schema(_schema_of(source, format))
-        if not self._of_a_sensor and any(g.is_respelled and not g.is_text for g in self._guesses.values()):
+        is_in_doubt |= any(guess.is_respelled and not guess.is_text for guess in self._guesses.values())
+        if is_in_doubt and self._rows and not self._of_a_sensor:
             # A value in doubt must be refused before its table is made.
             columns = tuple(Column(name, name, type) for name, type in self.definition().columns.items())
             deque(decode(source, format, Table("", Name("", ""), columns)), maxlen=0)
@@ -82,8 +85,7 @@ class Survey:
             if field.type != pa.null():
                 self._declared[field.name.lower()].add(column_type(field))
 
-    def _add_csv(self, source: pa.NativeFile) -> None:
-        sheet = Sheet(source, MAX_BATCH_BYTES, totals_are_data=self._of_a_sensor)
+    def _add_csv(self, sheet: Sheet) -> None:
         if sheet.header.is_data:
             raise malformed(
                 sheet.header_line,
@@ -101,14 +103,17 @@ class Survey:
                 except RgmaError as error:
                     raise on_line(cells.line_of(error.row or 0), error).shifted(self._rows) from None
             if number == 0:
-                _refuse_units(cells, guesses)
+                _refuse_units(sheet, cells, guesses)
             self._rows += len(texts)
 
-    def _add_json(self, source: pa.NativeFile) -> None:
+    def _add_json(self, source: pa.NativeFile, format: Format) -> None:
+        before, rows = self._rows, []
         for objects in objects_in(source, MAX_BATCH_BYTES):
             for name, values in objects.columns(objects.exact_rows).items():
                 _add_values(self._guess(name), values)
-            self._rows += len(objects.rows)
+            self._rows += len(rows := objects.rows)
+        if format is Format.JSON and self._rows == before + 1 and rows and not self._of_a_sensor:
+            _refuse_wrapper(rows[0])
 
 
 def _schema_of(source: pa.NativeFile, format: Format) -> pa.Schema:
@@ -136,7 +141,19 @@ def _is_given(value: Any) -> bool:
     return value is not None
 
 
-def _refuse_units(cells: Cells, guesses: list[Guess]) -> None:
+def _refuse_wrapper(only: dict[str, Any]) -> None:
+    """APIs put their rows under a key, and pandas saves columns. Either would be stored as one row."""
+    nested = {key: value for key, value in only.items() if isinstance(value, list | dict)}
+    lists = [k for k, v in nested.items() if isinstance(v, list) and v and isinstance(v[0], list | dict)]
+    if holders := lists or (list(nested) if len(nested) == len(only) else []):
+        raise PermanentError(
+            "invalid_data",
+            f"It is one object, which seems to have the rows inside it, as in {quoted(holders[-1])}. "
+            "Save an array with an object for each row or, if it is one row, add --format jsonl.",
+        )
+
+
+def _refuse_units(sheet: Sheet, cells: Cells, guesses: list[Guess]) -> None:
     """A second header would make text of every column, and be stored as a row."""
     spoiled = []
     for guess, texts in zip(guesses, cells.texts.values(), strict=True):
@@ -147,6 +164,11 @@ def _refuse_units(cells: Cells, guesses: list[Guess]) -> None:
         (below := Guess()).add(texts[1:])
         if below.type() != TEXT and first.lower() not in _NO_VALUE:
             spoiled.append(first)
-    if len(spoiled) > 1 and len(texts) > _FEWEST_BELOW_UNITS:
+    if not spoiled or len(texts) <= _FEWEST_BELOW_UNITS:
+        return
+    if sheet.header.is_spaced or cells.line_of(0) > sheet.header_line + 1:
+        cause = f"may be a title, as line {cells.line_of(0)} is unlike the rows below it"
+        raise malformed(sheet.header_line, f"{cause}. Delete the title, or create the table first")
+    if len(spoiled) > 1:
         cause = f"seems to be units or a second header, as {quoted(spoiled[0])} is unlike the cells below it"
         raise malformed(cells.line_of(0), f"{cause}. Delete it, or create the table first")

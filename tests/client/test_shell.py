@@ -183,7 +183,7 @@ def test_each_command_is_documented():
 @pytest.mark.parametrize("copies", [1, 200])
 def test_csv_holds_no_formula_and_loads_back_unchanged(db, node, create, shell, copies):
     formulas = ["=1+1", "+cmd|' /C calc'!A0", "-2+3", "@SUM(A1)", "\t=1", " =1", '=HYPERLINK("a","b")', "'=1"]
-    harmless = ["-5", "+1.5e3", "'-5", "it's", "'quoted'", "a=b", ""]
+    harmless = ["-", "-5", "+1.5e3", "'-5", "it's", "'quoted'", "a=b", ""]
     texts = [*formulas, *harmless] * copies
     source, copy = (create('("=text" TEXT, n INTEGER)') for _ in range(2))
     with db.producer(source) as producer:

@@ -47,6 +47,7 @@ def load(text, types=TYPES, limit=1 << 20):
         'Report,,\n,,\nk,x,d\n0870,1.234,2/1/2027\nb,"-1,234.5",1/13/2027\n',
         "k\tx\td\n0870\t1.234\t1 Feb 2027\nb\t\N{MINUS SIGN}1234.5\tJanuary 13, 2027\n",
         "# Exported: today\n# By: me\n" + CLEAN.replace("2027-0", "2027/").replace("-01\n", "/1\n"),
+        CLEAN.replace(",", ";"),
         "Exported,today\n\n" + CLEAN,
         "Names,,Values\n" + CLEAN,
         json.dumps(OBJECTS),
@@ -67,6 +68,9 @@ def test_each_loads_as_the_clean_one_does(text):
         ("k,d\na,13/01/2027\nb,01/13/2027\nc,01/02/2027\n", "day first or month first.* line 4"),
         ('k,x\na,1\nb,"1,234"\n', "a fraction or thousands.* line 3"),
         ("k;x\na;0,5\nb;1.234\n", "may be thousands.* line 3"),
+        ("k;x\na;999\nb;1.234\n", "may be thousands.* line 3"),
+        ("k,x\na,1\nk,x\nb,2\n", "Line 3 repeats the header"),
+        ("k,x\na,1\n\ufeffk,x\nb,2\n", "Line 3 repeats the header"),
         ("k,x,d\na,1,\nb,2,\n\nTotal,3,\n,,\n", "Line 5 is 'Total'"),
         ("k,x,d\n,kg,day\na,1,2027-01-01\nb,2,2027-01-01\n", "[Ll]ine 2"),
         ("a,1.5\nb,2.5\n", "Line 1"),
@@ -137,3 +141,19 @@ def test_json_keeps_its_strings_and_whatever_else_it_has():
     assert types == {"s": "VARCHAR", "m": "VARCHAR", "o": "VARCHAR", "f": "DOUBLE", "late": "BOOLEAN"}
     first, second = load(text, types)
     assert (first[:3], second) == (["12", "1.50", '{"a":[1,"}"]}'], ["3", "n/a", None, 1, True])
+
+
+@pytest.mark.parametrize("title", ["Load, by host\n", "Exported,today\n\n"])
+def test_a_title_as_wide_as_the_header_names_no_columns(title):
+    text = title + "k,x\na,1\nb,2\n"
+    with pytest.raises(PermanentError, match="Line 1 may be a title"):
+        types_of(text)
+
+
+@pytest.mark.parametrize(
+    "whole", [{"count": 2, "data": OBJECTS}, {"k": {"0": "a"}, "x": {"0": 1}}, {"k": ["a"], "x": [1]}]
+)
+def test_an_object_that_wraps_rows_is_not_taken_for_one(whole):
+    with pytest.raises(PermanentError, match="rows inside it"):
+        types_of(json.dumps(whole))
+    assert types_of(f"{json.dumps(whole)}\n" * 2).keys() == whole.keys()

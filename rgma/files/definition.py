@@ -12,13 +12,15 @@ class Definition:
     columns: Mapping[str, ColumnType]
     key: tuple[str, ...] = ()
     time: str | None = None
+    options: tuple[str, ...] = ()  # Any others, as WITH takes them.
 
-    def create(self, name: Name) -> str:
+    def create(self, name: Name, *, may_exist: bool = True) -> str:
         parts = [f"{identifier(column)} {type}" for column, type in self.columns.items()]
         if self.key:
             parts.append(f"PRIMARY KEY ({', '.join(map(identifier, self.key))})")
-        options = f" WITH (time = {identifier(self.time)})" if self.time else ""
-        return f"CREATE TABLE IF NOT EXISTS {qualified(name)} ({', '.join(parts)}){options}"
+        options = [f"time = {identifier(self.time)}", *self.options] if self.time else self.options
+        create = f"CREATE TABLE {'IF NOT EXISTS ' * may_exist}{qualified(name)} ({', '.join(parts)})"
+        return f"{create} WITH ({', '.join(options)})" if options else create
 
     def extend(self, name: Name, present: Container[str]) -> str | None:
         """Adds the columns whose names, in lower case, are not `present`. None if all are."""

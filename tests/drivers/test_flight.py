@@ -44,6 +44,9 @@ def test_parameters_and_writes(node, cursor, name):
     assert cursor.rowcount == 300
     with pytest.raises(adbc.ProgrammingError, match=r"Row 2: 1\.5 does not fit column n"):
         cursor.executemany(f"INSERT INTO {name} (n) VALUES (?)", [(1.0,), (1.5,)])
+    with pytest.raises(adbc.ProgrammingError, match=r"Row 2: 1\.5 does not fit column n"):
+        cursor.executemany(f"INSERT INTO {name} (s, n) VALUES ('other', ?)", [(1.0,), (1.5,)])
+    assert node.value(f"SELECT count(*) FROM {name}") == 301
     query = f"FROM {name} WHERE s = ? AND ts = ?"
     assert cursor.execute(query, (ROW[0], ROW[5])).fetchall() == [ROW] * 301
     assert cursor.execute(query, ("other", ROW[5])).fetchall() == []
@@ -51,6 +54,10 @@ def test_parameters_and_writes(node, cursor, name):
     assert cursor.adbc_execute_schema(query).types == node.arrow(f"FROM {name}").schema.types
     cursor.executemany(f"DELETE FROM {name} WHERE n = ?", [(0,), (ROW[1],)])
     assert cursor.rowcount == 301
+    cursor.executemany(f"INSERT INTO {name} (s, n) VALUES ('a', ?), (?, 9)", [(1, "b"), (2, "c")])
+    assert node.rows(f"SELECT s, n FROM {name} ORDER BY ALL") == [["a", 1], ["a", 2], ["b", 9], ["c", 9]]
+    with pytest.raises(adbc.ProgrammingError, match="row 2 failed, after those before it took effect"):
+        cursor.executemany(f"INSERT INTO {name} (s, n) VALUES (upper('a'), ?)", [(1.0,), (1.5,)])
 
 
 def test_errors_name_their_cause(cursor):

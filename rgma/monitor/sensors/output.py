@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from rgma.model.errors import PermanentError
 from rgma.model.formats import Format
 from rgma.model.service import Row
 from rgma.model.table import Table
+from rgma.model.types import ColumnType
 
 _JSON = re.compile(rb"\s*[\[{]")
 
@@ -26,7 +28,7 @@ def rows_of(output: bytes, table: Table) -> list[Row]:
     printed = replace(table, columns=tuple(column for column in table.columns if column.slot != table.host))
     with data_errors(format):
         batches = (
-            Sheet(source, MAX_BATCH_BYTES, printed, totals_are_data=True).batches(printed)
+            Sheet(source, MAX_BATCH_BYTES, printed, by_a_program=True).batches(printed)
             if format is Format.CSV
             else decode(source, format, printed)
         )
@@ -37,14 +39,14 @@ def rows_of(output: bytes, table: Table) -> list[Row]:
         ]
 
 
-def columns_of(output: bytes) -> dict[str, str]:
+def columns_of(output: bytes) -> Mapping[str, ColumnType]:
     """The names and types that a sensor with no definition gets."""
     survey = Survey(of_a_sensor=True)
     if format := _format_of(output):
         survey.add(pa.BufferReader(output), format)
     if not (columns := survey.definition().columns):
         raise PermanentError("invalid_data", "it has yet to print a row, from which to make its table")
-    return {name: str(type) for name, type in columns.items()}
+    return columns
 
 
 def _format_of(output: bytes) -> Format | None:

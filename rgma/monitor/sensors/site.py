@@ -12,10 +12,11 @@ from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from rgma.language.literals import identifier
+from rgma.files.definition import Definition
 from rgma.model.errors import PermanentError
 from rgma.model.service import Context, Row
-from rgma.model.table import Table
+from rgma.model.table import Name, Table
+from rgma.model.types import ColumnType, Kind
 from rgma.monitor.blocking import in_thread
 from rgma.monitor.programs import output_of
 from rgma.monitor.sensors import entry_point, output
@@ -26,7 +27,7 @@ from rgma.monitor.settings import MonitorSettings
 _LOOK_SECONDS = 3
 # Leaves out what editors and package managers leave behind, such as load.sh~ and load.sh.dpkg-old.
 _SCRIPT = re.compile(r"([\w-]{1,64})(?:\.(?!(?:sql|bak|old|orig|swp|rpm\w+)$)[a-z0-9]+)?", re.ASCII)
-_OPTIONS = "measured = true, host = host, time = time, history = '7 days'"
+_OPTIONS = ("measured = true", "host = host", "time = time", "history = '7 days'")
 
 logger = logging.getLogger(__name__)
 
@@ -87,15 +88,14 @@ class SiteSensors:
         printed = await output_of(found.command, self._seconds)
         table = self._context.table(f"monitor.{name}") or await self._made_table(name, printed)
         if not table.is_measured:
-            raise PermanentError("conflict", f"{table.name} was not created WITH ({_OPTIONS})")
+            raise PermanentError("conflict", f"{table.name} was not created WITH ({', '.join(_OPTIONS)})")
         return await in_thread(output.rows_of, printed, table)
 
     async def _made_table(self, name: str, printed: bytes) -> Table:
-        columns = {"host": "TEXT", "time": "TIMESTAMP"}
+        columns = {"host": ColumnType(Kind.VARCHAR), "time": ColumnType(Kind.TIMESTAMP)}
         found = await in_thread(output.columns_of, printed)
         columns |= {column: type for column, type in found.items() if column.lower() not in columns}
-        listed = ", ".join(f"{identifier(column)} {type}" for column, type in columns.items())
-        create = f"CREATE TABLE IF NOT EXISTS monitor.{identifier(name)} ({listed}) WITH ({_OPTIONS})"
+        create = Definition(columns, options=_OPTIONS).create(Name("monitor", name))
         try:
             await self._context.execute(create)
         except PermanentError as error:

@@ -156,15 +156,25 @@ class FlightDoor:
         statement = await self._engine.parse(replace(call, parameters=runs[0]))
         if not isinstance(statement, s.Write):
             raise PermanentError("invalid_request", "That statement gives rows, so run it as a query.")
+        limit = megabytes(self._engine.limits.batch_mb)
         if (
             isinstance(statement, s.Insert)
             and len(runs) > 1
-            and (insert := await asyncio.to_thread(repeated, statement, len(runs)))
+            and (insert := await asyncio.to_thread(repeated, statement, len(runs), limit))
         ):
             statement, runs = insert, [list(chain.from_iterable(runs))]
         count = 0
-        for parameters in runs:
-            reply = await self._engine.run(replace(call, parameters=parameters), statement)
+        for done, parameters in enumerate(runs):
+            try:
+                reply = await self._engine.run(replace(call, parameters=parameters), statement)
+            except RgmaError as error:
+                if not done:
+                    raise
+                # Never one to retry, which would repeat those runs.
+                message = (
+                    f"Parameter row {done + 1} failed, after those before it took effect. {error.message}"
+                )
+                raise PermanentError(error.code, message) from None
             assert isinstance(reply, dict)
             count += reply.get("inserted", 0) + reply.get("deleted", 0)
         return count

@@ -13,7 +13,8 @@ from rgma.catalog.tables import define
 from rgma.engine.call import Call
 from rgma.engine.engine import Engine
 from rgma.engine.limits import megabytes
-from rgma.language.literals import identifier, qualified
+from rgma.files.definition import Definition
+from rgma.language.literals import qualified
 from rgma.language.parser import parse
 from rgma.language.statements import CreateTable
 from rgma.model.caller import Action
@@ -63,9 +64,10 @@ class Ingest:
     def _definition(self, stream: pa.NativeFile) -> str:
         """The rows are tried against it first, so that bad ones cost nobody the table that was there."""
         columns = table_for(self._name, schema_of(stream)).columns
-        own = (column for column in columns if column.name.lower() != TIMESTAMP.name.lower())
-        listed = ", ".join(f"{identifier(column.name)} {column.type}" for column in own)
-        sql = f"CREATE TABLE {qualified(self._name)} ({listed})"
+        own = {
+            column.name: column.type for column in columns if column.name.lower() != TIMESTAMP.name.lower()
+        }
+        sql = Definition(own).create(self._name, may_exist=False)
         create = parse(sql)
         assert isinstance(create, CreateTable)
         limit = megabytes(self._engine.limits.batch_mb)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from rgma.bulk.budget import CELL_BYTES
 from rgma.bulk.decode import decode
 from rgma.bulk.types import stored_values
+from rgma.engine.values import expressions
 from rgma.language.literals import Parameter, Typed, parameter_from_json, parameter_to_json
 from rgma.language.statements import Insert, Placeholder
 from rgma.model.errors import PermanentError
@@ -56,14 +57,24 @@ def parameter_rows(stream: pa.NativeFile, limit: int) -> list[Parameters]:
     return rows
 
 
-def repeated(insert: Insert, times: int) -> Insert | None:
-    """One INSERT that takes all the runs' parameters, end to end. None unless each value is a parameter."""
-    cells = []
-    for values, _ in insert.cells:
-        numbers = [value.number for value in values if isinstance(value, Placeholder)]
-        if len(numbers) < len(values):
-            return None
-        cells.append(
-            ([Placeholder(run * insert.parameters + n) for run in range(times) for n in numbers], None)
+def repeated(insert: Insert, times: int, limit: int) -> Insert | None:
+    """One INSERT that takes all the runs' parameters, end to end. None if a value is an expression."""
+    if any(expressions(insert)):
+        return None
+    constants = (
+        value for values, _ in insert.cells for value in values if not isinstance(value, Placeholder)
+    )
+    if times * sum(CELL_BYTES + len(str(value)) for value in constants) > limit:
+        message = (
+            "With its constants in every row, the INSERT is over limits.batch_mb. Ingest the rows instead."
         )
+        raise PermanentError("too_large", message)
+    cells = []
+    for values, first_unquoted in insert.cells:
+        column = [
+            Placeholder(run * insert.parameters + value.number) if isinstance(value, Placeholder) else value
+            for run in range(times)
+            for value in values
+        ]
+        cells.append((column, first_unquoted))
     return insert._replace(cells=cells, parameters=insert.parameters * times)

@@ -30,7 +30,7 @@ from rgma.store.store import Store
 from rgma.store.versions import as_stamp
 
 HEARTBEAT_SECONDS = 5
-_SAMPLE_SECONDS = 1
+_SAMPLE_SECONDS, _LONGEST_SAMPLE_SECONDS = 1, 10
 _SHARE_FOR_SAMPLING = 0.1  # Of the time, so that a costly sensor is sampled less often.
 
 
@@ -160,7 +160,8 @@ class SampledReader(Reader):
                 self.trouble = error.reason
                 member.wake()
             seconds = time.monotonic() - started
-            await asyncio.sleep(max(_SAMPLE_SECONDS, seconds / _SHARE_FOR_SAMPLING) - seconds)
+            period = min(max(_SAMPLE_SECONDS, seconds / _SHARE_FOR_SAMPLING), _LONGEST_SAMPLE_SECONDS)
+            await asyncio.sleep(period - seconds)
 
 
 class Readers:

@@ -69,6 +69,7 @@ class Services:
             for service in services:
                 context: Context = _Context(self, service.name)
                 await stack.enter_async_context(service.run(context))
+            self.engine.sensors.ready.set()
             yield
 
     async def _stop_tasks(self) -> None:
@@ -87,6 +88,7 @@ class Services:
         return labeller(caller, ticket)
 
     async def _on_call(self, request: tuple[str, bytes], _: network.Caller[None]) -> Any:
+        await self.engine.sensors.ready.wait()
         operation = _named(self.served, request[0])
         return await operation.run(operation.read(request[1]))
 

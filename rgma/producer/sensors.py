@@ -1,5 +1,6 @@
 """This node's rows of the measured tables, which its services make when they are asked for."""
 
+import asyncio
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -17,12 +18,15 @@ from rgma.store.versions import as_stamp
 class Sensors:
     def __init__(self, host: str, clock: Clock) -> None:
         self.measures: dict[str, Measure] = {}  # By the table's folded name.
+        # Other nodes can ask as soon as this one has joined, which is before its services have started.
+        self.ready = asyncio.Event()
         self._host = host
         self._clock = clock
 
     async def rows(self, table: Table, wanted: Predicate) -> list[Row]:
         """By slot. They include all that are wanted. Raises if the sensor fails."""
         assert table.host
+        await self.ready.wait()
         measure = self.measures.get(table.name.folded)
         if not (measure and matches(restricted_to(wanted, [table.host]), {table.host: self._host})):
             return []

@@ -12,7 +12,7 @@ NO_TEST_CHOSEN = 5
 
 def run(*paths):
     namespaces = ["--net", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    pytest = [sys.executable, "-m", "pytest", "-o", "norecursedirs=", *paths, *sys.argv[1:]]
+    pytest = [sys.executable, "-m", "pytest", "-o", "norecursedirs=.*", *paths, *sys.argv[1:]]
     script = 'ip link set lo up && "$@"; exit'  # The shell stays as process 1, which reaps the daemons.
     environment = os.environ | {"RGMA_IN_TEST_CLUSTER": "1"}
     return subprocess.run(

@@ -11,6 +11,7 @@ from observing import Subscriber, eventually, refusal
 
 from rgma.model.errors import RgmaError
 from rgma.monitor.programs import output_of
+from rgma.monitor.sensors.sensor import Asked, Guarded, Sensor
 
 PRINTED = {
     "plain": b"queue,waiting\n0870,12\n",
@@ -104,6 +105,16 @@ def test_a_script_that_cannot_start_says_why(tmp_path, text, mode, cause):
     script.chmod(mode)
     with pytest.raises(RgmaError, match=cause):
         asyncio.run(output_of([str(script)], 5))
+
+
+def test_stopping_a_sensor_fails_its_callers_and_does_not_cancel_them():
+    async def measured_while_stopped():
+        guarded = Guarded(Sensor("slow", lambda asked: asyncio.sleep(60)), 5)
+        asyncio.get_running_loop().call_later(0.01, guarded.stop)
+        await guarded.measure(Asked())
+
+    with pytest.raises(RgmaError, match="changed or removed"):
+        asyncio.run(measured_while_stopped())
 
 
 def test_what_a_slow_one_started_is_killed(site):

@@ -64,6 +64,8 @@ class Guarded:
             running = self._running = asyncio.create_task(self._run(asked))
             running.add_done_callback(self._ended)
             await self._wait_for(running)
+            if running.cancelled():  # Raising that would end its caller's task too.
+                raise self.fail("query_failed", "it was changed or removed meanwhile")
             return running.result()
 
     async def _wait_for(self, running: "asyncio.Task[Sequence[Row]]") -> None:

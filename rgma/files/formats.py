@@ -105,7 +105,7 @@ def _accounting(system: str | None) -> FileFormat:
 
         # A job's name is whatever bytes its user chose, and must not keep the other jobs out.
         text = io.TextIOWrapper(source, "utf-8-sig", "backslashreplace")
-        return _json_lines(map(vars, files.read(text, system, columns)))
+        return _json_lines(record.row() for record in files.read(text, system, columns))
 
     return FileFormat((), Format.JSONL, None, rows)
 

@@ -35,7 +35,8 @@ def test_both_kinds_load_into_one_table_and_again_change_nothing(host, me):
     ]
     (me.home / "accounting").write_text("# Version: 8.1.9\n" + "".join(lines))
     (me.home / "sacct.txt").write_text(SACCT, "utf-8-sig", newline="\r\n")
-    command = ("rgma", "load", "monitor.accounting", "accounting", "sacct.txt", "accounting")
+    (me.home / "older.txt").write_text(SACCT.replace("CANCELLED by 0", "RUNNING"))
+    command = ("rgma", "load", "monitor.accounting", "accounting", "sacct.txt", "older.txt", "accounting")
     assert me.run(*command, environment={"TZ": "CET-1CEST"}).err == ""
     sql = """SELECT gid, step, owner, state, exit_code, wall_seconds, cpu_seconds, granted_cores
         FROM monitor.accounting ORDER BY gid, run, step"""
@@ -59,6 +60,8 @@ def test_both_kinds_load_into_one_table_and_again_change_nothing(host, me):
     [
         (SACCT.replace("01:30.500", "soon"), "Line 2: TotalCPU cannot be 'soon'"),
         (SACCT.replace("7_1.0|8.0", "3.0|3.0"), "Line 4: this step does not follow"),
+        (SACCT.replace("|", ","), "Line 2: a value has commas"),
+        ("JobID|Start|ElapsedRaw\n1|1700000000|7.164\n", "ElapsedRaw cannot be '7.164'"),
         (SACCT[:-30], "Line 7: it has 8 fields for 14 columns"),
         (SACCT.partition("\n")[2], "--columns"),
         ("JobID|State\n1|FAILED\n", "Submit or Start"),

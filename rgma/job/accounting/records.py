@@ -38,6 +38,10 @@ class Record:
     granted_cores: int | None
     granted_memory_bytes: int | None
 
+    def row(self) -> dict[str, object]:
+        """Files are loaded in any order, so a running job's row is stamped below that of its end."""
+        return vars(self) | ({"RgmaTimestamp": NEVER} if self.state == "running" else {})
+
 
 class Fields:
     """One line's values, by name."""

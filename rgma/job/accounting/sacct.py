@@ -76,6 +76,8 @@ def _values(number: int, line: str, separator: str, names: Sequence[str]) -> lis
     values = line.split(separator)
     if len(values) > len(names) and not values[-1]:  # As --parsable writes it.
         values.pop()
+    if len(values) > len(names) and separator == ",":
+        raise bad_line(number, "a value has commas, which also part the columns. Leave out --delimiter")
     if len(values) > len(names) and names[-1] == "jobname":  # Slurm does not escape a name.
         values[len(names) - 1 :] = [separator.join(values[len(names) - 1 :])]
     if len(values) != len(names):
@@ -112,7 +114,7 @@ def _record(fields: Fields, id: str) -> Record | None:
     cores = tres.get("cpu", int) or fields.get("AllocCPUS", _count) or fields.get("NCPUS", _count)
     nodes = tres.get("node", int) or fields.get("NNodes", _count)
     parts = [fields.get(name, _seconds) for name in ("UserCPU", "SystemCPU")]
-    cpu, wall = fields.get("TotalCPU", _seconds), fields.get("ElapsedRaw", amount)
+    cpu, wall = fields.get("TotalCPU", _seconds), fields.get("ElapsedRaw", _whole)
     if cpu is None and None not in parts:
         cpu = sum(filter(None, parts))
     return Record(
@@ -160,6 +162,12 @@ def _seconds(text: str) -> float:
         raise ValueError(text)
     days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _whole(text: str) -> float:
+    if not text.isdecimal():
+        raise ValueError(text)
+    return amount(text)
 
 
 def _exit_code(text: str) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,7 +18,8 @@ class ShowVersion(argparse.Action):
         parser.exit()
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(*, run_alone: bool = False) -> argparse.ArgumentParser:
+    """Every job waits for its wrapper to start, so that does without the other commands."""
     parser = argparse.ArgumentParser(
         prog="rgma",
         description="One SQL database over everything that a cluster or grid measures.",
@@ -28,6 +30,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    if run_alone:
+        _add_run(command)
+        return parser
 
     serve = command("serve", "run a node")
     serve.add_argument("--data", type=Path, metavar="DIR", help="the folder that holds its data")
@@ -103,13 +109,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     load.add_argument("--columns", metavar="A,B,…", help="sacct's --format, if the file has no header")
 
-    run = command("run", "run a command as a job, and record it in monitor.jobs")
-    run.add_argument("--gid", metavar="ID", help="its global id (default: the environment's, or a new one)")
-    run.add_argument(
-        "--trace", action="store_true", help="record its MPI and PVM calls in monitor.trace_events"
-    )
-    run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
-
+    _add_run(command)
     _add_batch_actions(command("batch", "fit Slurm or Grid Engine with hooks, and PVM"))
 
     tracing = command("trace", "work with traces").add_subparsers(
@@ -148,6 +148,15 @@ def build_parser() -> argparse.ArgumentParser:
         help="give up the rows that no archive has, or cut off a running worker",
     )
     return parser
+
+
+def _add_run(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    run = command("run", "run a command as a job, and record it in monitor.jobs")
+    run.add_argument("--gid", metavar="ID", help="its global id (default: the environment's, or a new one)")
+    run.add_argument(
+        "--trace", action="store_true", help="record its MPI and PVM calls in monitor.trace_events"
+    )
+    run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
 
 def _add_folder_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
@@ -222,5 +231,6 @@ def _add_token_actions(token: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = build_parser(run_alone=words[:1] == ["run"]).parse_args(words)
     return exit_status(lambda: importlib.import_module(f"rgma.cli.{args.command}").run(args))

@@ -8,7 +8,6 @@ The host's node has its socket in a folder that only root can make, so no user c
 
 import fcntl
 import json
-import logging
 import os
 import socket
 from collections.abc import Iterator
@@ -23,8 +22,6 @@ from rgma.model.errors import PermanentError
 # Every certificate that nodes make for themselves has this name. Asking for it selects that certificate.
 ANY_NODE = "node.rgma.invalid"
 _LONGEST_SOCKET_PATH = 107
-
-log = logging.getLogger("rgma")
 
 
 @dataclass(frozen=True)
@@ -138,6 +135,9 @@ def announce(url: str, data: Path, own_socket: Path | None = None) -> Iterator[N
             file.write(json.dumps({"url": url, "data": str(data.resolve())}).encode())
             held.callback(_remove, draft.rename(path))
         except OSError as error:
+            import logging  # The job wrapper starts the sooner without it.
+
+            log = logging.getLogger("rgma")
             log.warning("Clients will need RGMA_URL and RGMA_TOKEN to find this node: %s", error)
         yield
 

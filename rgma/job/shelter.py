@@ -31,6 +31,12 @@ _PASSED_ON = {
     signal.SIGXCPU,
     signal.SIGWINCH,
     signal.SIGURG,
+    signal.SIGABRT,
+    signal.SIGVTALRM,
+    signal.SIGPROF,
+    signal.SIGIO,
+    signal.SIGPWR,
+    *range(signal.SIGRTMIN, signal.SIGRTMAX),
 }
 _FRONT_DIED = signal.SIGRTMAX
 _SI_KERNEL = 0x80
@@ -71,7 +77,7 @@ def run_sheltered(
     _exit_as(outcome.status)
 
 
-def _relay(keeper: int, passed_on: set[signal.Signals]) -> int:
+def _relay(keeper: int, passed_on: set[int]) -> int:
     while True:
         received = signal.sigwaitinfo({*passed_on, signal.SIGCHLD})
         if received.si_signo == signal.SIGCHLD:

@@ -8,6 +8,7 @@ no other children meanwhile. For several slots, use a process for each.
 
 import errno
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -68,6 +69,7 @@ class Job:
         self._scratch = Scratch(f"rgma-{self.id}", self.environment)
         self._cgroup = Cgroup(f"rgma-{self.id}")
         self._reaped_cpu = 0.0
+        self._own_peak_kb = 0
         self._early_signals: list[int] = []
 
     def run(self, observer: Observer | None = None, **options: Any) -> Outcome:
@@ -82,6 +84,7 @@ class Job:
             error += "." if cause.filename in (None, self.command[0]) else f" ({cause.filename})."
         else:
             self.process = proc.process(child.pid)
+            self._own_peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             while self._early_signals:
                 self.signal(self._early_signals.pop(0))
             threading.Thread(target=self._sample, name="rgma-usage", daemon=True).start()
@@ -163,7 +166,8 @@ class Job:
         pid, status, used = os.wait4(-1, flags)
         if pid:
             self._reaped_cpu += used.ru_utime + used.ru_stime
-            self.peak_memory = max(self.peak_memory, used.ru_maxrss * 1024)
+            if used.ru_maxrss > self._own_peak_kb:  # A child's peak starts as ours, even across exec.
+                self.peak_memory = max(self.peak_memory, used.ru_maxrss * 1024)
         return pid, status
 
     def _sample(self) -> None:

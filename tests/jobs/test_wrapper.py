@@ -48,9 +48,12 @@ def test_a_command_that_cannot_run_ends_as_in_a_shell(me):
 
 
 def test_signals_reach_the_command_and_its_death_is_the_wrappers(me):
-    job = me.start_job("g", "trap 'echo got' USR1; echo $$; while :; do sleep 0.05; done")
-    job.send_signal(signal.SIGUSR1)
-    assert job.stdout.readline() == "got\n"
+    numbers = [signal.SIGUSR1, signal.SIGABRT, signal.SIGPWR, signal.SIGRTMIN + 1]
+    trap = f"trap 'echo got' {' '.join(map(str, numbers))}"
+    job = me.start_job("g", f"{trap}; echo $$; while :; do sleep 0.05; done")
+    for number in numbers:
+        job.send_signal(number)
+        assert job.stdout.readline() == "got\n"
     job.terminate()
     assert job.wait(20) == -signal.SIGTERM
 
@@ -96,6 +99,15 @@ print([Job(["sh", "-c", text]).run(cwd="/").exit_code for text in ("test $PWD = 
 print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     assert me.run(sys.executable, "-c", script).out == "[0, 3, 143]\n{'rgma'}\n"
+
+
+def test_the_memory_of_the_program_that_runs_a_job_is_not_the_jobs(me):
+    script = """
+from rgma.job.wrapper import Job
+held = b"x" * (50 << 20)
+print(Job(["true"]).run().peak_memory)
+"""
+    assert int(me.run(sys.executable, "-c", script).out) < 10 << 20
 
 
 @pytest.mark.parametrize(

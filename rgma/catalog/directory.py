@@ -249,6 +249,11 @@ class Directory:
         nodes = (self.nodes[id] for id in tuple(self._ids_by_name.get(name, ())))
         return next((n for n in nodes if n.name == name and n.state in (State.UP, State.AWAY)), None)
 
+    def site_of(self, node: Node) -> str | None:
+        """A worker that names none is at that of the node it joined."""
+        parent = self.nodes.get(node.parent or "") if node.is_worker else None
+        return node.site or (parent.site if parent else None)
+
     def lineage(self, id: str | None) -> list[Node]:
         """A node, its parent, and so on up."""
         line: list[Node] = []

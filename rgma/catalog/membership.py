@@ -246,6 +246,12 @@ class Membership:
         if await self._parent.renew() and self.me.parent != former:
             await self._beat(PATIENCE)
 
+    @property
+    def public_url(self) -> str | None:
+        """Where users can ask for this node's rows. A first node on every address knows no URL of its own."""
+        urls = (self.me.url, *(node.url for node in self.catalog.directory.lineage(self.me.parent)))
+        return next(filter(None, (*urls, *self._identity.join)), None)
+
     def _is_above(self, node: str | None) -> bool:
         return self.me.id in (node, *(above.id for above in self.catalog.directory.lineage(node)))
 

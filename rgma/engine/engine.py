@@ -156,7 +156,8 @@ class Engine:
         self.before_reading = sources.before_reading
         self._deleting = Deleting(membership, store, spools, reads, self.publishing, self.archivers)
         self._defining = Defining(membership, registry, store, queries, audit)
-        self.forget = Forgetting(federation, clock, audit).forget
+        self.forgetting = Forgetting(federation, clock, audit)
+        self.forget = self.forgetting.forget
 
     def _report(self, ids: Collection[str] | None) -> Report:
         return self.archivers.report(ids)

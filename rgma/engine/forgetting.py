@@ -1,7 +1,8 @@
 """Gives up a node that will not return."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -9,7 +10,7 @@ from rgma.catalog.access import Access
 from rgma.catalog.catalog import node_change
 from rgma.catalog.changes import bypassing, without
 from rgma.catalog.directory import Node, State
-from rgma.catalog.leases import SURVEY
+from rgma.catalog.leases import LEASE_SECONDS, SURVEY
 from rgma.catalog.replication import BRIEF_PATIENCE
 from rgma.catalog.schema import Schema
 from rgma.consumer.federation import Federation
@@ -18,10 +19,12 @@ from rgma.consumer.terms import Terms
 from rgma.engine.auditing import Audit
 from rgma.language.literals import qualified
 from rgma.model.caller import Principal
-from rgma.model.clock import Clock
+from rgma.model.clock import SECOND, Clock
 from rgma.model.errors import PermanentError, TemporaryError, quoted
 from rgma.model.table import Table
 from rgma.store.journal import Reply
+
+_NEVER = 2**62
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Forgetting:
     federation: Federation
     clock: Clock
     audit: Audit
+    settlers: list[Callable[[str, int], Awaitable[None]]] = field(default_factory=list)
 
     async def forget(self, principal: Principal, name: str, *, force: bool) -> Reply:
         membership = self.federation.membership
@@ -56,6 +60,8 @@ class Forgetting:
                 msgspec.structs.replace(node, state=State.FORGOTTEN, report=reports.get(node.id))
             )
         await membership.replication.commit(changes, catalog.schema_revision)
+        for settle in self.settlers:
+            await settle(nodes[0].name, max(map(_end_of, nodes)))
         return {"forgotten": nodes[0].name, "lost": lost}
 
     async def _named(self, name: str, *, force: bool) -> list[Node]:
@@ -94,6 +100,12 @@ class Forgetting:
             if nodes[0].name in terms.gaps.missing:
                 missed.append(what)
         return [f"its part of the {' and '.join(missed)} of {table.name}"] if missed else []
+
+
+def _end_of(node: Node) -> int:
+    """Later rows under its name are those of the node that took it."""
+    is_replaced = node.state is State.LOST
+    return node.last_seen + LEASE_SECONDS * SECOND if is_replaced and node.last_seen else _NEVER
 
 
 def _without_hosted(schema: Schema, nodes: set[str]) -> Schema:

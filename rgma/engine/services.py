@@ -21,7 +21,7 @@ from rgma.model.offset import Offset
 from rgma.model.predicate import ALWAYS, OneOf, Predicate
 from rgma.model.service import Caller, Context, Measure, Row, Service
 from rgma.model.storage import disk_errors, make_folder
-from rgma.model.table import Name, Table
+from rgma.model.table import TIMESTAMP, Name, Table
 from rgma.peer import network
 from rgma.producer.sensors import array_of
 
@@ -104,12 +104,19 @@ class _Context:
 
     def __init__(self, services: Services, name: str) -> None:
         self._services, self._engine, self._name = services, services.engine, name
-        me = self._engine.membership.me
-        self.host, self.site, self.url = me.name, me.site, me.url
+        self.host = self._engine.membership.me.name
         self.folder, self.clock = services.folder / name, self._engine.store.clock
         self.host_folder = services.host_folder
         with disk_errors():
             make_folder(self.folder)
+
+    @property
+    def site(self) -> str | None:
+        return self._engine.catalog.directory.site_of(self._engine.membership.me)
+
+    @property
+    def url(self) -> str | None:
+        return self._engine.membership.public_url
 
     def settings(self, type: type[T]) -> T:
         try:
@@ -157,7 +164,8 @@ class _Context:
         if rows:
             found = self._stored(table)
             stored = self._engine.sensors.as_stored(found, rows)
-            batch = pa.record_batch({c.slot: coerce_array(array_of(stored, c), c) for c in found.columns})
+            columns = (*found.columns, TIMESTAMP) if TIMESTAMP.name in rows[0] else found.columns
+            batch = pa.record_batch({c.slot: coerce_array(array_of(stored, c), c) for c in columns})
             await self._engine.publishing.own(NODE, found, batch, _hosts_of(found, stored))
 
     async def publish_labelled(
@@ -196,6 +204,9 @@ class _Context:
 
     def watch(self, table: str, changed: Callable[[], None]) -> None:
         self._engine.store[self._stored(table)].log.watchers.add(changed)
+
+    def after_forgetting(self, settle: Callable[[str, int], Awaitable[None]]) -> None:
+        self._engine.forgetting.settlers.append(settle)
 
     def offer(self, name: str, request: type[T], operation: Callable[[Caller, T], Awaitable[Any]]) -> None:
         self._services.offered[f"{self._name}/{name}"] = _Operation(request, operation)

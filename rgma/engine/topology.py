@@ -40,7 +40,7 @@ class Topology:
             if node.state is not State.FORGOTTEN:
                 yield {
                     "name": node.name,
-                    "site": node.site,
+                    "site": directory.site_of(node),
                     "url": node.url,
                     "parent": directory.nodes[node.parent].name if node.parent in directory.nodes else None,
                     "outbound_only": node.outbound_only,

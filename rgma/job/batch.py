@@ -48,6 +48,10 @@ def is_batch_gid(gid: str) -> bool:
     return gid.partition(":")[0] in READERS
 
 
+def is_brokers_gid(gid: str) -> bool:
+    return "://" in gid
+
+
 def batch_job(environment: Environment, pid: int | None = None) -> BatchJob | None:
     """`pid` is the process that has this environment, if it is not this one.
 

@@ -40,11 +40,16 @@ class Context(Protocol):
     """Use it only on the node's event loop. Its statements and rows are the node's own, under no rule."""
 
     host: str  # The node's name.
-    site: str | None
-    url: str | None  # None if the node cannot be dialled.
     folder: Path  # For the service's own files.
     host_folder: Path | None  # Where all the host's users find this node, if it is the host's.
     clock: Clock
+
+    @property
+    def site(self) -> str | None: ...
+
+    @property
+    def url(self) -> str | None:
+        """The node's own or, if it cannot be dialled, that of the node it joined."""
 
     def settings(self, type: type[T]) -> T:
         """The configuration's table `[services.NAME]`, as a dataclass or msgspec Struct."""
@@ -71,7 +76,7 @@ class Context(Protocol):
     async def execute(self, sql: str) -> None: ...
 
     async def publish(self, table: str, rows: Sequence[Row]) -> None:
-        """Returns once they are on disk. A row that names no host or time gets this node's."""
+        """Returns once they are on disk. A row with no host, time or RgmaTimestamp gets this node's."""
 
     async def publish_labelled(
         self, table: str, labels: Sequence[str], rows: Any, *, charged_to: str
@@ -101,6 +106,9 @@ class Context(Protocol):
 
     def watch(self, table: str, changed: Callable[[], None]) -> None:
         """Be told when this node has stored rows of the table."""
+
+    def after_forgetting(self, settle: Callable[[str, int], Awaitable[None]]) -> None:
+        """Be given each name that is forgotten here, and the time after which its rows are a namesake's."""
 
     def offer(self, name: str, request: type[T], operation: Callable[[Caller, T], Awaitable[Any]]) -> None:
         """Answer `POST /services/SERVICE/NAME` for any caller who has signed in. Both ways it is JSON."""

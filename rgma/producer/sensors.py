@@ -43,7 +43,7 @@ class Sensors:
         """A service's rows by slot, with this node's name and time where they give none."""
         own: Row = {table.stamp.slot: as_stamp(self._clock.now(), table), ORIGINAL_SERVER.slot: self._host}
         own |= {table.host: self._host} if table.host else {}
-        slots = {column.name: column.slot for column in table.columns}
+        slots = {column.name: column.slot for column in (*table.columns, table.stamp)}
         return [
             own | {slots[name]: value for name, value in row.items() if value is not None and name in slots}
             for row in rows

@@ -1,7 +1,7 @@
 -- What each run used, against what it was granted. The ratios are NULL where nothing was granted.
 CREATE VIEW job_efficiency AS
 SELECT
-  gid, owner, host, run, state, user_name, wall_seconds,
+  gid, owner, host, run, state, verified, parent_gid, user_name, wall_seconds,
   granted_cores,
   cpu_seconds / nullif(wall_seconds, 0) AS used_cores,
   cpu_seconds / nullif(wall_seconds * granted_cores, 0) AS cpu_efficiency,

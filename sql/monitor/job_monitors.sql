@@ -2,7 +2,7 @@
 CREATE TABLE job_monitors (
   node TEXT PRIMARY KEY,  -- The node's name.
   site TEXT,              -- Its site.
-  url  TEXT               -- Its address; NULL if it cannot be dialled.
+  url  TEXT               -- Its address or, if it cannot be dialled, that of the node that it joined.
 ) WITH (host = node, history = '1 day');
 
 GRANT SELECT ON job_monitors TO PUBLIC;

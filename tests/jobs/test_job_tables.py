@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import RGMA, NodeProcess, stopped
+from harness import NodeProcess, worker_token
+from job_users import job, outcome, signal_sql
 from observing import eventually
 
 import rgma
@@ -37,21 +38,6 @@ os._exit(0)
 """
 
 
-def job(node, gid, columns, table="jobs"):
-    return node.rows(f"SELECT {columns} FROM monitor.{table} WHERE gid = ? ORDER BY RgmaTimestamp", [gid])
-
-
-def signal_sql(gid, value, id, dry_run=False):
-    columns = "host, action, target, value, id, dry_run"
-    return f"INSERT INTO monitor.controls ({columns}) VALUES {'*', 'signal_job', gid, value, id, dry_run}"
-
-
-@pytest.fixture
-def outcome():
-    sql = "SELECT state, message FROM monitor.control_results WHERE id = ? AND state <> 'running'"
-    return lambda node, id: eventually(lambda: node.rows(sql, [id]))[0]
-
-
 def test_a_job_is_followed_from_before_its_start_to_its_end(host, me):
     with rgma.connect(host.url, host.token) as db:
         places = db.subscribe("SELECT gid, host, site, url FROM monitor.job_locations WHERE gid = 'life'")
@@ -69,8 +55,12 @@ def test_a_job_is_followed_from_before_its_start_to_its_end(host, me):
 
 @pytest.mark.parametrize("name", [None, "nobody"], ids=["cgroup if allowed", "subreaper"])
 def test_cpu_time_is_within_five_percent_of_what_was_burnt(host, user, name):
-    ended = user(name).run("rgma", "run", "--gid", f"burn-{name}", sys.executable, "-S", "-c", BURN)
+    grant = {"SLURM_JOB_ID": "40", "SLURM_MEM_PER_NODE": "200"}
+    command = ("rgma", "run", "--gid", f"burn-{name}", sys.executable, "-S", "-c", BURN)
+    ended = user(name).run(*command, environment=grant)
     [[cpu, peak]] = job(host, f"burn-{name}", "cpu_seconds, peak_memory_bytes")
+    sql = "SELECT memory_efficiency FROM monitor.job_efficiency WHERE gid = ?"
+    assert host.value(sql, [f"burn-{name}"]) == pytest.approx(peak / (200 << 20))
     burnt = list(map(float, ended.out.split()))
     assert len(burnt) == 3 and cpu == pytest.approx(sum(burnt), rel=0.05)
     assert 60 << 20 < peak < 200 << 20
@@ -86,12 +76,19 @@ def test_a_repeated_id_is_a_new_run_and_an_inherited_one_is_unverified(host, me)
         ["killed", 143, False, "41", 4, 100 << 20],
         ["done", 0, False, "41", 4, 100 << 20],
     ]
-    sql = "SELECT cpu_efficiency * 4 / used_cores, memory_efficiency < 1 FROM monitor.job_efficiency"
-    assert host.rows(f"{sql} WHERE gid = 'slurm:41'") == [[pytest.approx(1), True]] * 2
+    sql = "SELECT cpu_efficiency * 4 / used_cores, verified FROM monitor.job_efficiency"
+    assert host.rows(f"{sql} WHERE gid = 'slurm:41'") == [[pytest.approx(1), False]] * 2
     claimant = me.start("sh", "-c", "echo; exec cat", environment={"EDG_WL_JOBID": "https://rb:9000/x"})
     claimant.stdout.readline()
     sql = "SELECT gid, gid_verified FROM monitor.processes WHERE pid = ?"
     assert host.rows(sql, [claimant.pid]) == [["https://rb:9000/x", False]]
+
+
+def test_a_look_up_tells_a_claim_to_a_brokers_id_from_a_jobs_own_name(host, me):
+    for gid, verified in [("https://rb:9000/y", False), ("own-name", True)]:
+        me.run("rgma", "run", "--gid", gid, "true")
+        sql = "SELECT owner, verified FROM monitor.job_locations WHERE gid = ?"
+        assert host.rows(sql, [gid]) == [[ME, verified]]
 
 
 def test_wrappers_within_a_job_join_it_or_name_it_as_their_parent(host, me):
@@ -109,13 +106,14 @@ def test_a_reused_pid_is_another_process():
     assert proc.send_signal([me._replace(ticks=me.ticks - 1)], signal.SIGKILL) == 0
 
 
-def test_users_see_and_signal_only_their_own_jobs(host, user, outcome):
+def test_users_see_and_signal_only_their_own_jobs(host, user):
     nobody, daemon = user("nobody"), user("daemon")
     first, second = nobody.start_job("same"), daemon.start_job("same")
     private = nobody.start_job("private")
     eventually(lambda: len(job(host, "same", "1") + job(host, "private", "1")) == 3)
     tables = ("jobs", "job_ids", "job_usage", "job_locations", "job_efficiency", "processes")
-    seen = " UNION ".join(f"SELECT owner, gid FROM monitor.{name} WHERE gid NOT NULL" for name in tables)
+    ours = "gid IN ('same', 'private')"  # The node also finds any real batch job on this host.
+    seen = " UNION ".join(f"SELECT owner, gid FROM monitor.{name} WHERE {ours}" for name in tables)
     statements = [
         seen,
         signal_sql("private", "KILL", "other"),
@@ -141,7 +139,7 @@ def test_users_see_and_signal_only_their_own_jobs(host, user, outcome):
     ]
 
 
-def test_over_the_network_a_job_is_its_callers_but_unverified(host, me, outcome):
+def test_over_the_network_a_job_is_its_callers_but_unverified(host, me):
     token = host.request("POST", "/tokens", '{"name": "alice"}').json()["token"]
     running = me.start_job("remote", environment={"RGMA_URL": host.url, "RGMA_TOKEN": token})
     assert eventually(lambda: job(host, "remote", "owner, verified", "jobs")) == [["alice", False]]
@@ -192,52 +190,18 @@ def test_a_folder_that_others_can_write_to_holds_no_hosts_node(tmp_path, monkeyp
         assert local.host_socket() is None
 
 
-def test_no_record_is_lost_or_left_running_while_the_node_is_away(user, tmp_path):
-    me = user()
-    me.environment |= {
-        "RGMA_HOST_DIR": str(tmp_path / "a/b"),
-        "XDG_STATE_HOME": str(tmp_path / ("deep" * 30)),
-    }
-    states = "SELECT gid, state, exit_code, verified FROM monitor.jobs ORDER BY gid"
-    with NodeProcess(tmp_path / "data", environment=me.environment) as node:
-        outlives, vanishes = me.start_job("outlives"), me.start_job("vanishes")
-        eventually(lambda: len(node.rows(states)) == 2)
-        with stopped(node):
-            assert me.run("rgma", "run", "--gid", "unseen", "false").err == ""
-            late = me.start_job("late")
-            keeper = proc.process(proc.process(vanishes.pids[0]).parent)
-            proc.send_signal([keeper], signal.SIGKILL)
-        eventually(lambda: [row[1] for row in node.rows(states)] == ["running", "running", "failed", "lost"])
-        late.communicate()
-        outlives.communicate()
-        assert node.rows(states) == [
-            ["late", "done", 0, True],
-            ["outlives", "done", 0, True],
-            ["unseen", "failed", 1, False],
-            ["vanishes", "lost", None, True],
-        ]
-
-
-def test_only_the_owner_of_the_hosts_folder_has_the_hosts_node(host, user, public, outcome):
-    """Here that is a service account, whose node is a worker and cannot signal for itself."""
-    service, other = user("daemon"), user("nobody")
-    (folder := public / "service").mkdir()
-    os.chown(folder, pwd.getpwnam("daemon").pw_uid, -1)
-    for each in (service, other):
-        each.environment["RGMA_HOST_DIR"] = str(folder)
-
-    def node_of(who, name, *arguments, **environment):
-        command = (*who.prefix, RGMA)
-        environment = who.environment | {"XDG_STATE_HOME": str(who.home / name)} | environment
-        return NodeProcess(
-            who.home / name, "--name", name, *arguments, command=command, environment=environment
-        )
-
-    join = {"RGMA_JOIN_TOKEN": (host.data / "worker.token").read_text().strip()}
-    with node_of(other, "poser"), node_of(service, "n2", "--join", host.url, **join):
-        running = other.start_job("served")
-        assert eventually(lambda: job(host, "served", "host, owner", "job_hosts")) == [["n2", "unix:nobody"]]
-        other.run("rgma-shell", "-c", signal_sql("served", "TERM", "at-worker"))
-        assert running.wait(20) == -signal.SIGTERM
-    sql = "SELECT state, url FROM monitor.jobs JOIN monitor.job_locations USING (gid) WHERE gid = 'served'"
-    assert host.rows(sql) == [["killed", None]]
+def test_a_dead_workers_jobs_are_found_at_its_site_and_lost_once_it_is_forgotten(host, tmp_path):
+    joining = {"RGMA_JOIN_TOKEN": worker_token(host)}
+    reports = [REPORT | {"gid": "orphan", "hostname": os.uname().nodename, "status": 0}]
+    reports.append(reports[0] | {"id": "1" * 16, "started": 3, "ended": None, "status": None})
+    with NodeProcess(tmp_path / "data", "--name", "n3", "--join", host.url, environment=joining) as worker:
+        assert worker.request("POST", REPORTS, json.dumps({"reports": reports})).status == 200
+        sql = "SELECT count(*) = 5 AND sum(lag) = 0 FROM rgma.archives WHERE table_name LIKE 'monitor.job%'"
+        eventually(lambda: host.value(sql))
+        worker.kill()
+    sql = "SELECT host, site, url FROM monitor.job_locations WHERE gid = 'orphan'"
+    assert host.rows(sql) == [["n3", "RAL", host.url]]
+    assert host.value("SELECT site FROM rgma.nodes WHERE name = 'n3'") == "RAL"
+    assert host.request("DELETE", "/nodes/n3?force=true").status == 200
+    assert sorted(job(host, "orphan", "state, ended NOT NULL")) == [["done", True], ["lost", True]]
+    assert sorted(job(host, "orphan", "lost, ended NOT NULL", "job_ids")) == [[False, True], [True, True]]

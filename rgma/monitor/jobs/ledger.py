@@ -27,7 +27,8 @@ class Ledger:
         self._samples: list[Row] = []
         self._unplaced: set[Key] = set()
         self._saving = asyncio.Lock()
-        self._is_listed = self._has_moved = False  # Its address may be another since a restart.
+        self._listed: Row | None = None
+        self._has_moved = False  # Its address may be another since a restart.
 
     def latest(self, key: Key) -> Run | None:
         return self._latest.get(key)
@@ -100,9 +101,9 @@ class Ledger:
         ]
         by_run: dict[tuple[str, ...], list[Row]] = {}
         for part in parts:
-            by_run.setdefault(_run_of(part), []).append(part)
+            by_run.setdefault(run_of(part), []).append(part)
         for job in jobs:
-            run = Run.from_rows(job, by_run.get(_run_of(job), []))
+            run = Run.from_rows(job, by_run.get(run_of(job), []))
             if not any(_key_of(run, part) in self._parts for part in run.parts.values()) and run.parts:
                 self._index(run, run.parts.values())
                 if job["state"] != run.state:  # The node stopped between the two tables.
@@ -165,20 +166,18 @@ class Ledger:
             )
 
     def _place_row(self, key: Key) -> Row:
-        return {"gid": key.gid, "owner": key.owner, "host": key.host, "node": self._context.host}
+        return key._asdict() | {"node": self._context.host}
 
     async def _list_node(self) -> None:
-        if not self._is_listed:
-            context = self._context
-            await context.publish(
-                "monitor.job_monitors", [{"node": context.host, "site": context.site, "url": context.url}]
-            )
-            self._is_listed, self._has_moved = True, False
+        context = self._context
+        if (row := {"node": context.host, "site": context.site, "url": context.url}) != self._listed:
+            await context.publish("monitor.job_monitors", [row])
+            self._listed, self._has_moved = row, False
 
 
 def _key_of(run: Run, part: Part) -> PartKey:
     return run.key.gid, run.key.owner, run.key.host, part.id
 
 
-def _run_of(row: Row) -> tuple[str, ...]:
+def run_of(row: Row) -> tuple[str, ...]:
     return row["gid"], row["owner"], row["host"], row["run"]

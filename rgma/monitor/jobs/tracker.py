@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import count
 
 from rgma.job.backlog import LOCAL_NODE, Backlog
@@ -12,6 +13,7 @@ from rgma.job.report import NOTE_BATCH_JOB, REPORT_JOBS, Note, Reports
 from rgma.model.caller import NODE
 from rgma.model.errors import RgmaError
 from rgma.model.service import Caller, Context, Process
+from rgma.monitor.jobs.abandoned import end_runs_of
 from rgma.monitor.jobs.attribution import Attribution, attribute
 from rgma.monitor.jobs.batched import Batched
 from rgma.monitor.jobs.ledger import Ledger
@@ -44,6 +46,7 @@ class Jobs:
         await self.ledger.recover()
         self._context.offer(REPORT_JOBS, Reports, self.wrapped.take)
         self._context.offer(NOTE_BATCH_JOB, Note, self._batched.note)
+        self._context.after_forgetting(partial(end_runs_of, self._context))
         self._context.spawn(self._keep_watching(watches_host))
         try:
             yield

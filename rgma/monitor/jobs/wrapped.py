@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from rgma.job import daemons, proc
-from rgma.job.batch import is_batch_gid
+from rgma.job.batch import is_batch_gid, is_brokers_gid
 from rgma.job.proc import Process, Usage
 from rgma.job.report import HEARTBEAT_SECONDS, Report, Reports
 from rgma.model import service
@@ -116,7 +116,7 @@ class Wrapped:
         elif report.is_gid_inherited:
             verified = outer_run is not None and outer_run.key == Key(report.gid, owner, host, True)
         else:
-            verified = keeper is not None
+            verified = keeper is not None and not is_brokers_gid(report.gid)
         key = Key(report.gid, owner, host, verified)
         is_nested = outer_run and outer and outer_run.key == key and outer.kind in WRAPPERS
         started = round(report.started * 1e6)

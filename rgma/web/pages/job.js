@@ -100,7 +100,7 @@ GROUP BY host, part`;
 }
 
 function places({ where, signal }) {
-  const statement = `SELECT * FROM monitor.jobs LEFT JOIN monitor.job_locations USING (gid, owner, host)
+  const statement = `SELECT jobs.*, site, url FROM monitor.jobs LEFT JOIN monitor.job_locations USING (gid, owner, host)
 WHERE ${where} ORDER BY started DESC, host${LIMIT}`;
   const columns = [
     { title: "Host", field: "host" },

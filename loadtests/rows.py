@@ -174,6 +174,8 @@ ROWS = [
         tracing.ping_pong, NANOSECONDS, at_most(100e-9), system=FastPath),
     Row("trace-read", "Events from a program to Arrow, none lost",
         tracing.read, ROWS_A_SECOND, at_least(40e6), system=FastPath),
+    Row("web-trace", "A job's time line of 10 M events, drawn",
+        web.time_line, SECONDS, at_most(2)),
     Row("trace-profile", "Profile of 100 M events",
         trace_analysis.profile, SECONDS, at_most(10)),
     Row("trace-profile-memory", "The same, the node's peak memory",

@@ -47,10 +47,7 @@ def profile_memory(lab: Lab, system: type[Node]) -> float:
 def _profiled(lab: Lab, system: type[Node]) -> _Profiled:
     """Of ten times the workload's rows, in a process that has done nothing else."""
     node = lab.fresh(system)
-    batches = max(1, lab.workload.rows * 10 // (_RANKS * _ROUNDS_A_BATCH * len(_ROUND)))
-    for number in range(batches):
-        node.bulk(arrow_pieces(events(number)), "monitor.trace_events")
-    node.merge()
+    rounds = store_trace(node, lab.workload.rows * 10) // (_RANKS * len(_ROUND))
     node.stop()
     node.start()
 
@@ -58,10 +55,20 @@ def _profiled(lab: Lab, system: type[Node]) -> _Profiled:
         start = time.perf_counter()
         rows = node.query("FROM monitor.trace_profile WHERE gid = 'bench'")
         seconds = time.perf_counter() - start
-        expect("Calls of each region", rows["calls"].to_pylist(), [batches * _ROUNDS_A_BATCH] * 4 * _RANKS)
+        expect("Calls of each region", rows["calls"].to_pylist(), [rounds] * 4 * _RANKS)
         return seconds
 
     return _Profiled(median(trial() for _ in range(lab.trials)), node.peak_memory())
+
+
+def store_trace(node: Node, wanted: int) -> int:
+    """Stores and merges about this many events of the job `bench`, and gives their number."""
+    size = _RANKS * _ROUNDS_A_BATCH * len(_ROUND)
+    batches = max(1, wanted // size)
+    for number in range(batches):
+        node.bulk(arrow_pieces(events(number)), "monitor.trace_events")
+    node.merge()
+    return batches * size
 
 
 def events(number: int) -> Iterator[pa.RecordBatch]:

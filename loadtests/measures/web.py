@@ -1,12 +1,19 @@
-"""The web page's console in Chromium, against the same browser fetching /sql and parsing its JSON."""
+"""The web page's console in Chromium, against the same browser fetching /sql; and a job's time line."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from statistics import median
+from typing import TYPE_CHECKING
 
 from loadtests.checks import BenchError, expect
 from loadtests.lab import Lab
 from loadtests.measures.reads import merged
+from loadtests.measures.trace_analysis import store_trace
 from loadtests.systems.node import Node
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Page
 
 # Each gives milliseconds, and how many rows came.
 _CONSOLE = """async (statement) => {
@@ -27,6 +34,18 @@ _FETCH = """async (body) => {
   const { rows } = await (await fetch("sql", { method: "POST", body, headers })).json();
   return [performance.now() - began, rows.length];
 }"""
+_TIME_LINE = """async () => {
+  const status = () => document.querySelector(".timeline .status")?.textContent ?? "Loading";
+  const began = performance.now();
+  location.hash = "#/job?gid=bench&owner=bench";
+  while (status().includes("Loading") && !document.querySelector("[role=alert]")) {
+    await new Promise(requestAnimationFrame);
+  }
+  document.querySelector(".timeline canvas").getContext("2d").getImageData(0, 0, 1, 1);  // Counts the paint.
+  const took = performance.now() - began, events = parseInt(status().replaceAll(",", ""));
+  location.hash = "#/sql";
+  return [took, events];
+}"""
 
 
 def console_one(lab: Lab, system: type[Node]) -> float:
@@ -45,22 +64,41 @@ def fetch_million(lab: Lab, system: type[Node]) -> float:
     return _median_time(lab, system, _FETCH, 1_000_000)
 
 
-def _median_time(lab: Lab, system: type[Node], script: str, rows: int) -> float:
-    from playwright.sync_api import sync_playwright
+def time_line(lab: Lab, system: type[Node]) -> float:
+    """From following a job's link until all of its regions are painted."""
+    node, times = lab.fresh(system), []
+    events = store_trace(node, lab.workload.rows)
+    with _console(node) as page:
+        for _ in range(lab.trials):
+            milliseconds, found = page.evaluate(_TIME_LINE)
+            expect("Events in the time line", found, events)
+            times.append(milliseconds / 1000)
+            page.wait_for_timeout(1000)  # The page's further queries are being cancelled.
+    return float(median(times))
 
-    if not (program := shutil.which("chromium")):
-        raise BenchError("The web rows need chromium on PATH.")
+
+def _median_time(lab: Lab, system: type[Node], script: str, rows: int) -> float:
     db = merged(lab, system)
     statement, times = f"SELECT * FROM {db.history} LIMIT {rows}", []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"]).new_page()
-        page.goto(f"{db.url}/#/sql")
-        page.get_by_label("Token").fill(db.token)
-        page.keyboard.press("Enter")
-        page.locator("summary").first.wait_for()
+    with _console(db) as page:
         for _ in range(1 + lab.trials * (20 if rows == 1 else 1)):
             page.wait_for_timeout(50)  # Or the last result's painting would be counted to this one.
             milliseconds, found = page.evaluate(script, statement)
             expect(statement, found, min(rows, lab.workload.rows))
             times.append(milliseconds / 1000)
     return median(times[1:])
+
+
+@contextmanager
+def _console(node: Node) -> Iterator["Page"]:
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")):
+        raise BenchError("The web rows need chromium on PATH.")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"]).new_page()
+        page.goto(f"{node.url}/#/sql")
+        page.get_by_label("Token").fill(node.token)
+        page.keyboard.press("Enter")
+        page.locator("summary").first.wait_for()
+        yield page

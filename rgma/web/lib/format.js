@@ -26,3 +26,7 @@ export function duration(seconds) {
 
 /** A cell in full. A time gets a space for its T, and keeps every digit. */
 export const cellText = (cell, type) => (cell === null ? "NULL" : isTime(type) ? cell.replace("T", " ") : cell);
+
+export function nanoseconds(count) {
+  return count < 1e3 ? `${count} ns` : count < 1e6 ? `${rounded(count / 1e3)} µs` : duration(count / 1e9);
+}

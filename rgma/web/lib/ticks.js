@@ -37,3 +37,12 @@ export function timeTicks(low, high, count) {
     return [value, (value % DAY ? time?.slice(0, end) : day) ?? ""];
   });
 }
+
+/** Of nanoseconds, in the unit that suits the largest, with the digits that tell them apart. */
+export function elapsedTicks(low, high, count) {
+  const step = roundStep(Math.max((high - low) / count, 1));
+  const power = Math.min(Math.floor(Math.log10(Math.max(high, 1)) / 3), 3);
+  const digits = Math.max(3 * power - Math.floor(Math.log10(step) + 1e-9), 0);
+  const label = (value) => `${(value / 1000 ** power).toFixed(digits)} ${["ns", "µs", "ms", "s"][power]}`;
+  return multiples(step, low, high).map((value) => [value, label(value)]);
+}

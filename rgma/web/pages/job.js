@@ -1,4 +1,4 @@
-// One job: what it is, where it runs and what it uses.
+// One job: what it is, what its trace shows, where it runs and what it uses.
 
 import { fill, h } from "../lib/dom.js";
 import { bytes, counted, duration, percent, rounded, toTheSecond } from "../lib/format.js";
@@ -9,10 +9,11 @@ import { charted } from "../parts/chart.js";
 import { failure, gaps, note, warning } from "../parts/notices.js";
 import { panel } from "../parts/panel.js";
 import { LIMIT, badge, figures, table } from "../parts/table.js";
+import { trace } from "./job_trace.js";
 import { JOB_STATE, jobLink, latestRuns } from "./jobs.js";
 
 /** Top to bottom. Each takes `{ gid, owner, where, signal }`, where `where` is the SQL that picks the job's rows. */
-const SECTIONS = [summary, usage, places];
+const SECTIONS = [summary, trace, usage, places];
 const EVERY_SECONDS = 5;
 const MOST_POINTS = 600;
 

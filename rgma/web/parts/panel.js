@@ -6,22 +6,34 @@ import { pause } from "../lib/pacing.js";
 import { read } from "../lib/result.js";
 import { failure, gaps, note } from "./notices.js";
 
-const PATIENCE_SECONDS = 30;
+export const PATIENCE_SECONDS = 30;
 
 export function card(title, actions, ...body) {
   return h("section.card", h("div.card-head", h("h2", title), actions), body);
 }
 
-/** `draw(result)` gives the body, unless there are no rows. The query runs again after `every` seconds. */
-export function panel({ title, statement, draw, empty = "None.", every, signal }) {
+/** Waits `seconds`, or longer after slow work that `began` then, so that an open tab cannot keep a node busy. */
+export function rest(seconds, began, signal) {
+  return pause(Math.max(seconds, (3 * (performance.now() - began)) / 1000), signal);
+}
+
+/**
+ * `draw(result)` gives the body, unless there are no rows. The query runs again after `every` seconds. With `version`,
+ * it does so only if that function's value has changed.
+ */
+export function panel({ title, statement, draw, empty = "None.", every, version = Symbol, signal }) {
+  let drawnVersion = null;
   const [notices, body] = [h("div"), h("div", note("Loading…"))];
   const link = h("a.aside", { href: href("sql", { q: statement }), "aria-label": `${title} as SQL` }, "SQL");
 
   async function refresh() {
     try {
+      const wanted = version();
+      if (wanted === drawnVersion) return;
       const result = await read(statement, signal, { partial: true, timeout: PATIENCE_SECONDS });
       fill(notices, gaps(result));
       refill(body, result.count ? await draw(result) : note(empty));
+      if (!result.missing.length) drawnVersion = wanted;
     } catch (error) {
       if (signal.aborted) return;
       const isBarred = ["forbidden", "unknown_table"].includes(error.code);
@@ -31,8 +43,11 @@ export function panel({ title, statement, draw, empty = "None.", every, signal }
   }
 
   (async () => {
-    await refresh();
-    while (every && !signal.aborted) await pause(every, signal).then(refresh);
+    do {
+      const began = performance.now();
+      await refresh();
+      if (every) await rest(every, began, signal);
+    } while (every && !signal.aborted);
   })();
   return card(title, link, notices, body);
 }

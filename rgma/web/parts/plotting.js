@@ -17,15 +17,20 @@ export const COLOURS = [
 const MARGIN = { top: 10, right: 18, bottom: 26 };
 const DOT_PX = 3;
 
-/** Gives the marks that it made, as `{ left, top, series, point }`, and `valueAt` for a place across. */
-export function paint(canvas, data, { kind, zoom, unit, fromZero }) {
+/** Clears a canvas, and gives a pen in its text's colour that counts in CSS pixels. */
+export function blank(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   const pen = canvas.getContext("2d");
   const { color, fontFamily } = getComputedStyle(canvas);
   pen.scale(devicePixelRatio, devicePixelRatio);
   Object.assign(pen, { font: `11px ${fontFamily}`, fillStyle: color, lineJoin: "round", lineWidth: 1.6 });
+  return { pen, width, height, ink: color };
+}
 
+/** Gives the marks that it made, as `{ left, top, series, point }`, and `valueAt` for a place across. */
+export function paint(canvas, data, { kind, zoom, unit, fromZero }) {
+  const { pen, width, height } = blank(canvas);
   const [xs, ys] = extents(data, zoom, fromZero || kind === "bars");
   const bottom = height - MARGIN.bottom;
   const step = roundStep((ys[1] - ys[0]) / Math.max(2, Math.floor(height / 42)));
@@ -58,7 +63,7 @@ export function paint(canvas, data, { kind, zoom, unit, fromZero }) {
   return { marks, valueAt: (place) => xs[0] + ((place - left) / across) * (xs[1] - xs[0]) };
 }
 
-function faintly(pen, alpha, draw) {
+export function faintly(pen, alpha, draw) {
   pen.globalAlpha = alpha;
   draw();
   pen.globalAlpha = 1;

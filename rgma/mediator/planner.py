@@ -108,7 +108,7 @@ class _Planner:
     def _rewrite(self, query: Node, within: tuple[View, ...], tests: Tests) -> None:
         """`within` has the views that this query is part of. Only rows that pass the `tests` are wanted."""
         check_allowed(query)
-        sunk = {} if self._unreduced is None else sink_tests(query, tests, self._find)
+        sunk = sink_tests(query, tests, self._find) if self._gains_by_sinking(query, tests) else {}
         hidden = metadata.named_in(query, self._hidden)
         sources: dict[int, Table] = {}
         names: dict[int, str] = {}
@@ -154,6 +154,13 @@ class _Planner:
             metadata.hide_from_stars(query, hidden, sources)
         if shared:
             self._share_out(query, shared)
+
+    def _gains_by_sinking(self, query: Node, tests: Tests) -> bool:
+        """On one node DuckDB moves conditions itself, but not into the views that a service's view reuses."""
+        if self._unreduced is not None or tests:
+            return True
+        found = map(self._find, tree.table_references(query))
+        return not self._target_mode and any(isinstance(view, View) and view.is_services for view in found)
 
     def _find(self, node: Node) -> Table | View | None:
         reference = _reference(node)

@@ -56,6 +56,12 @@ def test_a_view_has_the_columns_that_it_lists_and_a_gid_reaches_its_table(nodes,
     assert sorted(bool(scan.reduced) for scan in scans) == [False] * sends_events + [True]
 
 
+def test_a_gid_reaches_the_events_on_a_lone_node_too():
+    plan, _ = plan_query("FROM monitor.trace_findings WHERE gid = 'mine'", SCHEMA, None)
+    totals = re.search(r'FROM "history\(monitor.trace_events\)#\d+"(.*?)GROUP BY', plan.sql)
+    assert "'mine'" in totals[1]
+
+
 def test_profile_with_recursion_threads_and_a_rank_that_comes_late(job, ask):
     p = job.process(None, host="worker")
     p.work("setup", 0, 1)

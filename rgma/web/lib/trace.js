@@ -55,12 +55,11 @@ const listed = (values) => [...new Set(values)].map(Number).join(", ");
 /** The time from `from` to `to` of some lanes, in cells of `cell` nanoseconds. */
 export function slicesSql(where, origin, lanes, { from, to, cell }) {
   const [start, end] = [origin + BigInt(from), origin + BigInt(to)];
-  const step = `CASE WHEN count > 1 THEN ${Math.max(cell, SUMMARY_NS)} ELSE ${cell} END`;
   return `-- A row for each thread, depth and name in each cell of ${cell} ns. A call longer than a cell has its own.
 WITH cells AS (
-  SELECT host, pid, thread, depth, kind, name, coalesce(count > 1, false) AS is_summary,
-    CASE WHEN duration > ${step} THEN -1 - (epoch_ns(time) - ${origin})
-      ELSE (epoch_ns(time) - ${origin}) // ${step} END AS cell,
+  -- Each key is made from one column, which lets the nodes that hold the events do the grouping.
+  SELECT host, pid, thread, depth, kind, name, (epoch_ns(time) - ${origin}) // ${cell} AS step,
+    coalesce(duration > ${cell}, false) AS is_long, coalesce(count > 1, false) AS is_summary,
     min(epoch_ns(time) - coalesce(duration, 0)) AS began, max(epoch_ns(time)) AS ended,
     sum(coalesce(count, 1)) AS calls, sum(duration) AS spent
   FROM monitor.trace_events
@@ -69,7 +68,8 @@ WITH cells AS (
     AND time >= '${timeText(start)}' AND epoch_ns(time) - coalesce(duration, 0) <= ${end}
   GROUP BY ALL
 )
-SELECT host, pid, coalesce(thread, 0) AS thread, depth, kind, name, is_summary, cell,
+SELECT host, pid, coalesce(thread, 0) AS thread, depth, kind, name, is_summary,
+  CASE WHEN is_summary THEN step // ${Math.ceil(SUMMARY_NS / cell)} WHEN is_long THEN -1 - step ELSE step END AS cell,
   began - ${origin} AS began, ended - ${origin} AS ended, calls, spent
 FROM cells
 QUALIFY row_number() OVER (

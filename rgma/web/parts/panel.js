@@ -12,10 +12,10 @@ export function card(title, actions, ...body) {
   return h("section.card", h("div.card-head", h("h2", title), actions), body);
 }
 
-/** Waits `seconds`, or longer after slow work that `began` then, so that an open tab cannot keep a node busy. */
-export function rest(seconds, began, signal) {
-  return pause(Math.max(seconds, (3 * (performance.now() - began)) / 1000), signal);
-}
+/** How long to wait after work that `began` then, so that an open tab cannot keep a node busy. */
+export const restSeconds = (began) => (3 * (performance.now() - began)) / 1000;
+
+export const rest = (seconds, began, signal) => pause(Math.max(seconds, restSeconds(began)), signal);
 
 /**
  * `draw(result)` gives the body, unless there are no rows. The query runs again after `every` seconds. With `version`,

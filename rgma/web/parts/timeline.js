@@ -8,7 +8,7 @@ import { read } from "../lib/result.js";
 import * as traces from "../lib/trace.js";
 import { AXIS_PX, isMark, laidOut, laneName, paintLanes, palette, plotArea } from "./lane_painting.js";
 import { failure, gaps } from "./notices.js";
-import { PATIENCE_SECONDS, card } from "./panel.js";
+import { PATIENCE_SECONDS, card, restSeconds } from "./panel.js";
 import { steer } from "./steering.js";
 import { floatingTip } from "./tip.js";
 
@@ -38,6 +38,7 @@ export function timeline({ where, zoom, onZoom, signal }) {
   let [slices, open, end] = [new Map(), new Map(), 1];
   let sliced = { statement: null, sends: Infinity };
   let [lastAsked, lastDrawn] = [0, 0]; // A move and an update may ask at once, and their replies may cross.
+  let matchAgainAt = 0;
   let matched = null; // Messages, with the times and ranks of which they are all.
 
   function range() {
@@ -130,7 +131,9 @@ export function timeline({ where, zoom, onZoom, signal }) {
     if (!wantsArrows() || hasMessages()) return;
     const [{ origin, events }, { from, to }, inView] = [trace, range(), ranksInView()];
     const ranks = inView.length < lanes.length / 4 ? inView : null;
+    const began = performance.now();
     const records = await ask("messages", traces.messagesSql(where, origin, ranks, { from, to }));
+    matchAgainAt = performance.now() + 1000 * restSeconds(began);
     if (!records || origin !== trace.origin) return;
     const reach = records.length < traces.MOST_MESSAGES ? Infinity : Math.max(records.at(-1).distance - 1, 0);
     matched = { records, ranks, events, from: from - reach, to: to + reach };
@@ -210,7 +213,7 @@ export function timeline({ where, zoom, onZoom, signal }) {
     await loadSlices();
     await loadOpenCalls();
     repaint();
-    loadMessages();
+    if (!trace.isRunning || performance.now() >= matchAgainAt) loadMessages();
   }
 
   const { closer, further } = steer(canvas, band, {

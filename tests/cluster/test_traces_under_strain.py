@@ -3,12 +3,14 @@
 from contextlib import closing
 
 import pytest
-from harness import NodeProcess, frozen, stopped
+from harness import Federation, NodeProcess, frozen, stopped
 from monitoring import signed_in
 from observing import eventually
-from traced_jobs import EXITS, MODES, STATE, control, finish, settings, start, work
+from traced_jobs import COUNT, EVENTS, EXITS, MODES, STATE, control, finish, forward, settings, start, work
 from tracing import build, library_flags
 from users import User
+
+from rgma.catalog.label_sets import MOST_VALUES
 
 
 @pytest.fixture(scope="module")
@@ -23,15 +25,16 @@ def me(tmp_path_factory):
 
 
 @pytest.fixture
-def far(tmp_path):
-    config = "[services.monitor]\ntrace_job_mb = 2\n[limits]\ncaller_disk_mb = 0.5"
+def far(tmp_path, config):
     with NodeProcess(tmp_path / "data", config=config) as node:
         yield node
 
 
+@pytest.mark.parametrize("config", ["[services.monitor]\ntrace_job_mb = 0.01"])
 def test_a_spent_budget_drops_to_summaries(far, me, rounds):
     job = start(me, "spender", rounds, settings(far))
-    eventually(lambda: work(job, 100_000) and far.rows(MODES, ["spender"]) == [["summaries"]])
+    work(job, 500_000)
+    eventually(lambda: work(job, 1000) and far.rows(MODES, ["spender"]) == [["summaries"]])
     [[mode, reason]] = eventually(lambda: [row for row in far.rows(STATE, ["spender"]) if row[1]])
     assert (mode, "trace_job_mb" in reason) == ("summaries", True)
     assert control(far, far, "spender", "on") == "refused"
@@ -65,6 +68,7 @@ def test_a_wrapper_outlasts_its_nodes_restart(own_node, me, rounds):
     assert own_node.value(EXITS, ["restarted"]) == 11
 
 
+@pytest.mark.parametrize("config", ["[limits]\ncaller_disk_mb = 0.5"])
 def test_events_past_a_users_quota_are_counted_and_tracing_goes_off(far, me, rounds):
     job = start(me, "over", rounds, settings(signed_in(far, "alice")))
     refused = "SELECT mode, reason FROM monitor.trace_hosts WHERE unstored > 0"
@@ -88,3 +92,18 @@ def test_the_hosts_node_takes_up_its_jobs_again_in_their_modes(me, rounds, tmp_p
             work(job, 100)
             finish(job)
         assert [node.value(EXITS, [gid]) for gid in ("on", "off")] == [111, 1]
+
+
+@pytest.mark.timeout(600)
+def test_a_worker_of_many_jobs_is_asked_for_those_that_it_still_has(tmp_path):
+    with Federation(tmp_path) as federation:
+        site, worker = federation.add("site"), federation.add("w1", worker=True)
+        forward(worker, "erased")
+        site.sql(f"DELETE FROM {EVENTS} WHERE gid = 'erased'")
+        gids = [f"build-{number:04}" for number in range(MOST_VALUES + 5)]
+        for gid in gids:
+            forward(worker, gid)
+        assert {site.value(COUNT, [gid]) for gid in [*gids[::100], gids[-1]]} == {1}
+        with stopped(worker):
+            assert [site.value(COUNT, [gid]) for gid in ("erased", "build-2000")] == [0, 0]
+            assert site.post(COUNT, [gids[3]]).status == 503

@@ -1,30 +1,16 @@
 """A trace stays at its nodes, and only those are asked for it."""
 
-import json
-
-import pyarrow as pa
 from harness import Federation, stopped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from observing import Subscriber, eventually
 from test_docs import examples
+from traced_jobs import COUNT, EVENTS, forward
 
 from rgma.catalog.label_sets import MOST_VALUES, LabelSet
 from rgma.model.predicate import from_json, matches, to_json
 from rgma.model.table import Column, Name, Table
 from rgma.model.types import ColumnType, Kind
-
-EVENTS = "monitor.trace_events"
-COUNT = f"SELECT count(*) FROM {EVENTS} WHERE gid = ?"
-
-
-def forward(node, gid, rows=1):
-    """As a wrapper on the node's host does."""
-    report = {"id": "1" * 16, "gid": gid, "is_gid_inherited": False, "batch": None, "hostname": "w1"}
-    report |= {"command": "x", "keeper": "", "pid": None, "started": 1e9}
-    ticket = node.request("POST", "/services/monitor/begin_trace", json.dumps(report)).json()["ticket"]
-    events = pa.table({"kind": pa.repeat("send", rows).dictionary_encode(), "rank": pa.arange(0, rows)})
-    assert node.bulk(EVENTS, events, {"Rgma-Ticket": ticket}).json() == {"inserted": rows}
 
 
 def test_a_trace_is_followed_asked_for_and_archived_by_its_gid(tmp_path):

@@ -103,14 +103,17 @@ class Traces:
             self._collector.reader.clock_offset = self._offset.ns
 
     async def _keep_records(self, wrappers: Wrappers) -> None:
-        register, complaint = self._register, None
+        register, complaint, checked = self._register, None, 0.0
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(register.has_news.wait(), _TICK_SECONDS if register.traces else None)
+                async with asyncio.timeout(_TICK_SECONDS if register.traces else None):
+                    await register.has_news.wait()
             register.has_news.clear()
             try:
-                await register.check_budgets()
                 await self._save()
+                if time.monotonic() - checked >= _TICK_SECONDS:
+                    checked = time.monotonic()
+                    await register.check_budgets()
             except RgmaError as error:
                 if complaint != (complaint := str(error)):
                     logger.warning("Cannot record traces for now: %s", error)

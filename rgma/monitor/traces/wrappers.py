@@ -54,7 +54,8 @@ class Wrappers:
         if progress.switches == trace.switches:
             trace.news.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(trace.news.wait(), _WAIT_SECONDS)
+                async with asyncio.timeout(_WAIT_SECONDS):
+                    await trace.news.wait()
         return {"mode": trace.mode.value, "switches": trace.switches}
 
     def forget_ended(self) -> None:

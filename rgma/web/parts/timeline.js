@@ -27,7 +27,7 @@ export function timeline({ where, zoom, onZoom, signal }) {
   const canvas = h("canvas", { tabindex: 0, role: "img", "aria-label": "Time line", onrepaint: repaint });
   const [spacer, band, legend] = [h("div"), h("div.band", { hidden: true }), h("div.legend")];
   const scroller = h("div.lanes", { onscroll: moved }, canvas, spacer);
-  const status = h("span.status");
+  const status = h("span.status", "Loading…");
   const link = h("a.aside", { "aria-label": "Time line as SQL" }, "SQL");
   const notices = { slices: h("div"), open: h("div"), messages: h("div") };
   const nested = h("input", { type: "checkbox", onchange: () => (layOut(), moved()) });

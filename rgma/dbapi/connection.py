@@ -15,6 +15,7 @@ from rgma.client.result import Result, Row
 from rgma.dbapi import errors
 from rgma.dbapi.errors import translated
 from rgma.dbapi.inserts import PlainInsert
+from rgma.model.errors import RgmaError
 
 
 class Column(NamedTuple):
@@ -123,8 +124,14 @@ class Cursor:
                     reply = db.send(insert.request(columns, rows))
                     self._take(Result(reply.headers, reply.body))
                     return self
-        for parameters in rows:
-            total += self.execute(operation, parameters).rowcount
+        for done, parameters in enumerate(rows):
+            try:
+                total += self.execute(operation, parameters).rowcount
+            except errors.Error as error:
+                if not isinstance(error.__cause__, RgmaError):
+                    raise
+                with translated():
+                    raise error.__cause__.after_runs(done) from None
         self.rowcount = total
         return self
 

@@ -69,6 +69,13 @@ class RgmaError(Exception):
         """The same error, for a batch that followed `rows_before` other rows."""
         return self if self.row is None else type(self)(self.code, self.message, self.row + rows_before)
 
+    def after_runs(self, done: int) -> "RgmaError":
+        """For a statement run once for each row of parameters. A retry would repeat those that are `done`."""
+        if not done:
+            return self
+        place = f"Parameter row {done + 1} failed, after those before it took effect."
+        return PermanentError(self.code, f"{place} {self.message}")
+
     def to_json(self) -> dict[str, Any]:
         error = {"code": self.code, "message": str(self), "retry": self.retry}
         if self.span:

@@ -64,6 +64,8 @@ def test_executemany_stores_all_rows_or_none(cursor, name):
         with pytest.raises(error, match="Row 2"):
             cursor.executemany(f"INSERT INTO {name} VALUES (?, ?)", rows)
     assert cursor.execute(f"FROM {name}").fetchall() == []
+    with pytest.raises(dbapi.DataError, match="row 2 failed, after those before it took effect"):
+        cursor.executemany(f"INSERT INTO {name} VALUES (0, ?)", [(1,), (1.5,)])
 
 
 def test_errors_have_the_standard_classes(cursor, name):

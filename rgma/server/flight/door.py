@@ -168,13 +168,7 @@ class FlightDoor:
             try:
                 reply = await self._engine.run(replace(call, parameters=parameters), statement)
             except RgmaError as error:
-                if not done:
-                    raise
-                # Never one to retry, which would repeat those runs.
-                message = (
-                    f"Parameter row {done + 1} failed, after those before it took effect. {error.message}"
-                )
-                raise PermanentError(error.code, message) from None
+                raise error.after_runs(done) from None
             assert isinstance(reply, dict)
             count += reply.get("inserted", 0) + reply.get("deleted", 0)
         return count

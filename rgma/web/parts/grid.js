@@ -22,11 +22,13 @@ export function grid(result, { newestFirst = false } = {}) {
   const spacer = h("div.spacer", sheet);
   const view = h("div.grid-view", { tabindex: 0, role: "group", "aria-label": "Rows", onscroll, onkeydown }, spacer);
   const detail = h("pre.grid-detail", { "aria-live": "polite", hidden: true });
-  let [first, scrolledTo, drawnTotal, chosen] = [0, 0, 0, null];
+  let [first, scrolledTo, drawnTotal, chosen, isLaidOut] = [0, 0, 0, null, false];
 
   const rowAt = (index) => result.row(newestFirst ? result.count - 1 - index : index);
   const total = () => (newestFirst ? result.received : result.count);
-  const fitting = () => Math.max(1, Math.floor((view.clientHeight - HEAD_PX) / ROW_PX));
+  // Until the browser has laid the grid out, asking for its height would make it do that twice.
+  const height = () => (isLaidOut ? view.clientHeight : innerHeight);
+  const fitting = () => Math.max(1, Math.floor((height() - HEAD_PX) / ROW_PX));
   const lastFirst = () => Math.max(0, result.count - fitting());
   const range = () => Math.max(1, view.scrollHeight - view.clientHeight);
 
@@ -124,6 +126,9 @@ export function grid(result, { newestFirst = false } = {}) {
     }
   }
 
-  new ResizeObserver(() => requestAnimationFrame(update)).observe(view);
+  new ResizeObserver(() => {
+    isLaidOut = true;
+    requestAnimationFrame(update);
+  }).observe(view);
   return { element: h("div.grid", view, detail), update };
 }

@@ -46,7 +46,10 @@ export function matrix() {
     labels.forEach((text, at) => at % Math.ceil(18 / size) || pen.fillText(text, left - 6, top + (at + 0.5) * size));
     pen.textAlign = "center";
     const stride = Math.ceil((widest + 12) / size);
-    labels.forEach((text, at) => at % stride || pen.fillText(text, left + (at + 0.5) * size, top / 2));
+    labels.forEach((text, at) => {
+      const middle = left + (at + 0.5) * size;
+      if (at % stride === 0 && middle + pen.measureText(text).width / 2 <= width) pen.fillText(text, middle, top / 2);
+    });
     faintly(pen, 0.07, () => pen.fillRect(left, top, size * labels.length, size * labels.length));
 
     const most = Math.max(...cells.map((cell) => cell[measure.value]));

@@ -16,7 +16,7 @@ def test_it_shows_a_traced_job_serves_and_leaves_nothing(tmp_path):
             shown = "".join(iter(lambda: "" if "Ctrl-C" in (line := demo.stdout.readline()) else line, ""))
             nodes = psutil.Process(demo.pid).children(recursive=True)
             assert re.search(r"heat-1[ |]+worker[ |]+CERN", shown), shown
-            assert re.search(r"2[ |]+compute[ |]+40 ", shown), shown
+            assert re.search(r"2[ |]+compute[ |]+16 ", shown), shown
             assert "Rank 2" in shown.partition("ORDER BY place")[2]
             user = Http()
             user.url, user.token = re.search(r"page is (\S+)/#.*\nSign in there with (\S+)", shown).groups()

@@ -6,8 +6,8 @@ from multiprocessing.connection import Connection
 
 from rgma import trace
 
-RANKS, STEPS, SLOW_RANK = 4, 40, 2
-_SECONDS_A_STEP = 0.01
+RANKS, STEPS, SLOW_RANK = 4, 16, 2
+_SECONDS_A_STEP = 0.02
 _HALO_BYTES = 8
 
 

@@ -40,6 +40,7 @@ class Host:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
+                cwd=self.folder,
                 env=inherited | own | dict(environment),
                 start_new_session=True,
                 preexec_fn=partial(signal_at_parents_death, signal.SIGTERM),

@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+import shutil
 import signal
 import sys
 import tempfile
@@ -36,11 +37,7 @@ def run(args: argparse.Namespace) -> int:
         print("Starting two sites, a worker behind a firewall, and an archiver.", flush=True)
         url, first, worker = _start_nodes(stack, folder, args.listen)
         print(f"Running the traced job {_GID} on the worker.", flush=True)
-        with worker.running(
-            ["run", "--gid", _GID, "--trace", "--", sys.executable, "-P", heat.__file__]
-        ) as job:
-            if job.wait():
-                raise worker.failure("job")
+        _run_job(worker)
         _show(url, owner_token_path(first.data))
         signal.pause()
     return 0
@@ -71,6 +68,14 @@ def _start_nodes(stack: ExitStack, folder: Path, listen: str) -> tuple[str, Host
     with rgma.connect(archiver_url, token=owner_token_path(archiver.data).read_text().strip()) as db:
         db.execute("CREATE ARCHIVE traces ON monitor.trace_events WITH (history = '90 days')")
     return url, ral, worker
+
+
+def _run_job(worker: Host) -> None:
+    python, program = Path(sys.executable), Path(shutil.copy(heat.__file__, worker.folder))
+    command = ["run", "--gid", _GID, "--trace", "--", python.name, program.name]
+    with worker.running(command, {"PATH": str(python.parent)}) as job:  # So no wrappers are built for an MPI.
+        if job.wait():
+            raise worker.failure("job")
 
 
 def _show(url: str, token_file: Path) -> None:

@@ -9,7 +9,7 @@ import { isTime, tableLabel } from "../lib/sql.js";
 import { failure, note, success, warning } from "../parts/notices.js";
 import { card } from "../parts/panel.js";
 
-const FORMATS = { csv: "csv", tsv: "csv", jsonl: "jsonl", ndjson: "jsonl", parquet: "parquet", arrow: "arrow" };
+const FORMATS = { csv: "csv", tsv: "csv", json: "jsonl", jsonl: "jsonl", ndjson: "jsonl", parquet: "parquet", arrow: "arrow" };
 const ENDINGS = Object.keys(FORMATS).map((ending) => `.${ending}`);
 
 export function publishPage({ params, signal }) {

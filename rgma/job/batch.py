@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from rgma.job import proc
 from rgma.job.hostfile import read_hostfile
@@ -12,6 +13,7 @@ from rgma.model.errors import PermanentError, RgmaError, quoted
 Environment = Mapping[str, str]
 
 GID = "RGMA_GID"
+ESCAPED_GID = "RGMA_ESCAPED_GID"  # Open MPI 4 passes other hosts no value that has an equals sign.
 GID_SCOPE = "RGMA_BATCH_ID"  # The batch job in which RGMA_GID was set.
 LONGEST_GID = 255
 
@@ -69,10 +71,15 @@ def batch_job(environment: Environment, pid: int | None = None) -> BatchJob | No
     return job
 
 
+def gid_variables(gid: str) -> dict[str, str]:
+    return {GID: gid, ESCAPED_GID: quote(gid)}
+
+
 def claimed_gid(environment: Environment, batch: BatchJob | None) -> str | None:
     """A batch job that is submitted from a wrapped one inherits its variables, but is another job."""
     is_same_job = batch is None or environment.get(GID_SCOPE, batch.gid) == batch.gid
-    claims = [environment.get(name, "") for name in ((GID, *_BROKERS) if is_same_job else _BROKERS)]
+    wrappers = environment.get(GID, unquote(environment.get(ESCAPED_GID, ""))) if is_same_job else ""
+    claims = [wrappers, *(environment.get(name, "") for name in _BROKERS)]
     return next(filter(is_gid, claims), batch.gid if batch else None)
 
 

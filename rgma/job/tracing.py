@@ -58,11 +58,12 @@ class Tracing:
         self._address = f"@rgma-trace-{job.id}"
         self._hosts_address = str(local.host_dir() / HOST_SOCKET)
         self._forwarder: Forwarder | None = None
+        identity = batch.gid_variables(job.gid)
         job.environment = traced_environment(
             f"{self._address}:{self._hosts_address}",
             job.command,
-            job.environment | {batch.GID: job.gid},
-            forward=[batch.GID],
+            job.environment | identity,
+            forward=list(identity),
         )
 
     def begin(self) -> None:

@@ -136,7 +136,7 @@ class Job:
         return cpu_seconds
 
     def _spawn(self, options: dict[str, Any]) -> "subprocess.Popen[bytes]":
-        identity = {batch.GID: self.gid, batch.GID_SCOPE: self.batch.gid if self.batch else ""}
+        identity = batch.gid_variables(self.gid) | {batch.GID_SCOPE: self.batch.gid if self.batch else ""}
         options["env"] = self.environment | identity | self._scratch.make()
         with self._cgroup.entered():
             try:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rgma.job import proc
-from rgma.job.batch import BatchJob, batch_job, claimed_gid
+from rgma.job.batch import BatchJob, batch_job, claimed_gid, gid_variables
 
 ESCAPES = 'mkdir -p $TMPDIR/a/b; chmod 500 $TMPDIR/a; echo $$ $(setsid sh -c "sleep 60 >&- & echo \\$!")'
 
@@ -31,7 +31,8 @@ def test_streams_status_and_environment_pass_through(me):
     ended = me.run("rgma", "run", "--gid", "g", "--", "sh", "-c", script, input="in\n", pass_fds=[write])
     assert (ended.returncode, ended.out, os.read(read, 9)) == (7, "in\n700\n", b"more\n")
     seen = dict(line.split("=", 1) for line in ended.err.splitlines())
-    assert seen.keys() - me.environment.keys() == {"PWD", "TMP", "PVM_TMP", "RGMA_GID", "RGMA_BATCH_ID"}
+    added = {"PWD", "TMP", "PVM_TMP", "RGMA_GID", "RGMA_ESCAPED_GID", "RGMA_BATCH_ID"}
+    assert seen.keys() - me.environment.keys() == added
     assert seen["RGMA_GID"] == "g" and seen["PVM_TMP"] == seen["TMPDIR"]
     assert Path(seen["TMPDIR"]).parent == me.home and not Path(seen["TMPDIR"]).exists()
 
@@ -136,3 +137,9 @@ def test_each_batch_system_names_its_job(tmp_path, monkeypatch, variables, gid, 
     environment = dict(item.split("=") for item in variables.split())
     assert batch_job(environment) == (job and BatchJob(*job))
     assert claimed_gid(environment, batch_job(environment)) == gid
+
+
+def test_a_gid_survives_a_launcher_that_drops_values_with_equals_signs():
+    gid = "https://lb.example:9000/é%41?x=1"
+    passed = {name: value for name, value in gid_variables(gid).items() if "=" not in value}
+    assert claimed_gid(passed, None) == gid

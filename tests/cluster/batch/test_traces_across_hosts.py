@@ -90,11 +90,12 @@ def assert_one_time_line(node, gid):
 def test_mpi_ranks_share_a_gid_and_a_time_line(first, mpi):
     sh(f"mpicc.{mpi} -w -pthread -o {mpi} {PROGRAMS}/messages.c")
     sends = "SELECT host FROM monitor.trace_events WHERE gid = ? AND kind = 'send'"
-    with Subscriber(first, sends, [mpi]) as subscriber:
-        traced(mpi, f"mpirun.{mpi} -n 2 {LAUNCHERS[mpi]} {WORK}/{mpi} late")
-        assert messages(first, mpi, "count(*), count_if(sent = received)") == [[6, 6]]
+    gid = f"https://lb.example:9000/{mpi}=="
+    with Subscriber(first, sends, [gid]) as subscriber:
+        traced(gid, f"mpirun.{mpi} -n 2 {LAUNCHERS[mpi]} {WORK}/{mpi} late")
+        assert messages(first, gid, "count(*), count_if(sent = received)") == [[6, 6]]
         assert sorted(subscriber.values(6)) == ["n1"] * 3 + ["n2"] * 3
-    assert_one_time_line(first, mpi)
+    assert_one_time_line(first, gid)
 
 
 def test_pvm_tasks_share_a_gid_and_a_time_line(first):

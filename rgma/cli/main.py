@@ -119,12 +119,13 @@ def build_parser(*, run_alone: bool = False) -> argparse.ArgumentParser:
     flags.add_argument("--compile", action="store_true", help="only the compiler's")
     flags.add_argument("--link", action="store_true", help="only the linker's")
     report = tracing.add_parser("report", help="say what a traced job is doing, and what slows it")
+    log = tracing.add_parser("log", help="print a traced job's user events as text")
     export = tracing.add_parser("export", help="write a job's trace for Perfetto, or as OTF2")
     export.add_argument(
         "--format", choices=["perfetto", "otf2"], default="perfetto", help="default: perfetto"
     )
     export.add_argument("-o", "--output", type=Path, metavar="PATH", help="default: named after the job")
-    for reading in (report, export):
+    for reading in (report, log, export):
         reading.add_argument("gid", metavar="GID", help="the job's global id")
         reading.add_argument("--owner", metavar="NAME", help="whose job, if several have this id")
         reading.add_argument("--partial", action="store_true", help="do without nodes that are away")

@@ -1,9 +1,10 @@
-"""`rgma trace`: the flags that build a traced program, and a stored trace's report and exports."""
+"""`rgma trace`: the flags that build a traced program, and a stored trace's report, log and exports."""
 
 import argparse
 import importlib
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,14 +32,20 @@ def _flags(args: argparse.Namespace) -> int:
 
 
 def _analyse(args: argparse.Namespace) -> int:
+    from rgma.trace.log import log
     from rgma.trace.report import report
     from rgma.trace.stored import StoredTrace
 
     with rgma.connect() as db:
         trace = StoredTrace(db, args.gid, args.owner, partial=args.partial)
-        # Line by line, so that a hang's open calls do not wait for the slower findings.
-        for line in report(trace) if args.action == "report" else _export(trace, args.format, args.output):
-            print_lines([printable(line)])
+        parts: Iterable[list[str]]
+        if args.action == "report":
+            # Line by line, so that a hang's open calls do not wait for the slower findings.
+            parts = ([line] for line in report(trace))
+        else:
+            parts = log(trace) if args.action == "log" else [_export(trace, args.format, args.output)]
+        for lines in parts:
+            print_lines(list(map(printable, lines)))
     for caveat in sorted(trace.caveats):
         complain(caveat)
     return _SOME_NODES_MISSING if trace.is_partial else 0

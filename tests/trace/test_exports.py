@@ -1,4 +1,4 @@
-"""`rgma trace report` and `export`. Each format is read back by its own project's code."""
+"""`rgma trace report`, `log` and `export`. Each format is read back by its own project's code."""
 
 import shutil
 import subprocess
@@ -11,6 +11,7 @@ from monitoring import signed_in
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 from rgma.cli.main import main
+from rgma.trace.arguments import pack
 
 GID = "https://lb.example/../it's"
 
@@ -54,6 +55,17 @@ def test_report(rgma):
     text = rgma("report", GID).out
     assert "Rank 2 sends late: rank 0 waited 2.000 s" in text and "1 of 3 processes have gaps" in text
     assert "main\\x1b[2J > MPI_Recv with rank 1 (tag 9)" in text and "\x1b" not in text
+
+
+def test_log(rgma, node):
+    job = Job("chatty", "carol")
+    job.process(None).event("event", 2, "tick", count=1200)
+    job.process(1).event("event", 1, "done", format="step %d of %s\n", arguments=pack([3, "wärm\x1b"]))
+    node.load("monitor.trace_events", job.table())
+    assert rgma("log", "chatty").out.splitlines() == [
+        "2023-11-14T22:13:21.000000000Z worker rank 1 done: step 3 of wärm\\x1b",
+        "2023-11-14T22:13:22.000000000Z site pid 100 tick: (a summary of 1,200)",
+    ]
 
 
 def test_a_user_sees_only_their_own_jobs(rgma, node, monkeypatch):

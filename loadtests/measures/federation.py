@@ -15,6 +15,7 @@ from loadtests.measures.writes import expect_stored, send_all
 from loadtests.systems.grids import Grid, host_ranges
 from loadtests.systems.node import Node
 from rgma.catalog.catalog import Catalog, Changes, holding_change, node_change
+from rgma.catalog.declared import first_schema
 from rgma.catalog.directory import Holding
 from rgma.catalog.directory import Node as Member
 
@@ -69,7 +70,7 @@ def _catch_up(lab: Lab, grid: Grid, *, merge: bool) -> float:
         source.merge()
     start = perf_counter()
     archiver.execute("CREATE ARCHIVE everything ON load")
-    while archiver.query("SELECT lag FROM rgma.archives")[0][0].as_py() != 0:
+    while archiver.query("SELECT lag FROM rgma.archives WHERE name = 'everything'")[0][0].as_py() != 0:
         time.sleep(0.03)
     seconds = perf_counter() - start
     source.stop()
@@ -108,7 +109,7 @@ def _planning(lab: Lab, system: type[Node], matching: int) -> float:
 
 async def _register_nodes(folder: Path) -> None:
     """Write to a stopped node's catalog what so many nodes would, each with a producer for each host."""
-    catalog = Catalog(folder / "catalog.sqlite", [])
+    catalog = Catalog(folder / "catalog.sqlite", first_schema([], []))
     table, keeper, changes = catalog.schema.tables["default.load"], catalog.directory.keeper, Changes()
     assert keeper
     for number in range(NODES):

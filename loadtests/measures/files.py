@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from statistics import median
@@ -90,8 +91,11 @@ def _command(
 def _request(
     lab: Lab, system: type[Node], rows: pa.Table, path: str, encode: Callable[[pa.Table], bytes], times: int
 ) -> float:
-    node, body = lab.fresh(system, keyed=False), encode(rows)
-    seconds = _median(times, lambda: node.fetch(path, body))
+    """Each has later times, since the same points again would be taken for a retry."""
+    node, index = lab.fresh(system, keyed=False), rows.schema.get_field_index("ts")
+    shifted = (pc.add(rows["ts"], timedelta(days=number)) for number in range(times + 1))
+    bodies = iter([encode(rows.set_column(index, "ts", ts)) for ts in shifted])
+    seconds = _median(times, lambda: node.fetch(path, next(bodies)))
     expect("Rows stored", node.count("load"), len(rows) * (times + 1))
     return seconds
 

@@ -201,14 +201,14 @@ class RuledNode(Node):
         self._post(self._connection, "/tokens", b'{"name": "bench"}')
         self.token = json.load(_reply(self._connection))["token"]
 
+    def merge(self) -> None:
+        self.execute("CHECKPOINT load")
+
 
 class FilteredNode(RuledNode):
     """Its rule bars a name amid the sites' own, so a read has to test every row."""
 
     barred_site = "site25-closed"
-
-    def merge(self) -> None:
-        self.execute("CHECKPOINT load")
 
 
 def _reply(connection: HTTPConnection) -> HTTPResponse:
